@@ -14,6 +14,7 @@ dependencies:
   - google-crc32c>=1.5
   - h5py>=3.11
   - jinja2>=3.1
+  - lazy-loader>=0.4
   - matplotlib-base>=3.9
   - numba>=0.61
   - numcodecs>=0.14

@@ -9,11 +9,11 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 import sfhdask
 from benchmarks.timing import best_time, one_core, print_table
+from sfhdask.compute.passes import finish, together
 from sfhdask.histories.learning import predict_galaxies
 from sfhdask.histories.learning.features import Features
 from sfhdask.histories.quenching import quenching_time
 from sfhdask.kernels.forest import Forest
-from sfhdask.passes import finish, together
 from sfhdask.store.reading import open_group
 from sfhdask.store.writing import write_group
 

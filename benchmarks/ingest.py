@@ -15,9 +15,9 @@ import zarr
 
 import sfhdask
 from benchmarks.timing import best_time, one_core, print_table
-from sfhdask.catalog.readers.lgalaxies.layouts import layouts_for
-from sfhdask.catalog.readers.sage.files import LAYOUT
-from tests.ingest import native_files as mock
+from sfhdask.sources.readers.lgalaxies.layouts import layouts_for
+from sfhdask.sources.readers.sage.files import LAYOUT
+from tests.sources import native_files as mock
 
 
 def read_bytes(folder):

@@ -14,7 +14,7 @@ import numpy as np
 
 import sfhdask
 from benchmarks.timing import best_time, one_core, print_table
-from tests.ingest import native_files as mock
+from tests.sources import native_files as mock
 
 UNUSED = ("FirstProgenitorID", "NextProgenitorID", "FirstSubhaloInFOFGroupID")
 

@@ -17,8 +17,8 @@ from sklearn.mixture import GaussianMixture
 
 import sfhdask
 from benchmarks.timing import best_time, one_core, print_table
+from sfhdask.compute.reduction import Chunk
 from sfhdask.distribution.mixtures.rows import RowRule
-from sfhdask.reduction import Chunk
 
 NAMES = ["stellar_mass", "h2_mass", "radius", "gas_metallicity", "sfr"]
 PAPERS_EDGES = np.linspace(10, 13, 16)

@@ -7,7 +7,7 @@ import sklearn.decomposition
 
 import sfhdask
 from benchmarks.timing import best_time, one_core, print_table
-from sfhdask.reduction import CHUNK_ROWS
+from sfhdask.compute.reduction import CHUNK_ROWS
 
 SIZES = 33_000, 4 * CHUNK_ROWS
 

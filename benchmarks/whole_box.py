@@ -23,7 +23,7 @@ import psutil
 import sfhdask
 from benchmarks.timing import best_time, print_table
 from sfhdask.catalog.store import write_catalog
-from sfhdask.reduction import CHUNK_ROWS
+from sfhdask.compute.reduction import CHUNK_ROWS
 from sfhdask.store.output import claim
 
 STEPS = "lognormal,pca"

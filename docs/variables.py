@@ -1,31 +1,30 @@
 """Write variables.md from the schemas that label the stored variables."""
 
 from pathlib import Path
-from pkgutil import resolve_name
+
+from sfhdask.catalog.schema import HISTORIES
+from sfhdask.distribution.compared_populations import POPULATION_COMPARISON
+from sfhdask.distribution.mocks.populate import POPULATED
+from sfhdask.histories.compared_histories import HISTORY_COMPARISON
+from sfhdask.histories.learning.schema import PREDICTED
+from sfhdask.pipeline.steps import STEPS
+
+
+def _of_steps():
+    """Steps that share a schema share a table."""
+    names = {}
+    for step in STEPS.values():
+        names.setdefault(id(step.schema), (step.schema, []))[1].append(f"`{step.name}`")
+    return {", ".join(steps): schema for schema, steps in names.values()}
+
 
 GROUPS = {
-    "Catalogues": "catalog.schema:HISTORIES",
-    "`lognormal`": "histories.lognormal:LOGNORMAL",
-    "`examples`": "histories.examples:EXAMPLES",
-    "`models`": "histories.model_choice:BEST_MODEL",
-    "`model_summary`": "pipeline.steps.fits:MODEL_SUMMARY",
-    "`pca`, `pca_halo`, `pca_stellar` and `pca_sfr`": "histories.pca:PCA",
-    "`pca_bins`": "histories.binned_pca:BINNED_PCA",
-    "`quenching`": "histories.quenching:QUENCHING",
-    "`subfamilies`": "histories.subfamilies.schema:SUBFAMILIES",
-    "`family_profiles`": "histories.subfamilies.profiles:PROFILES",
-    "`quality`": "histories.quality.schema:QUALITY",
-    "`full_vs_main`": "histories.full_vs_main:FULL_VS_MAIN",
-    "`relations`": "histories.relations.schema:RELATIONS",
-    "`learning`": "histories.learning.schema:LEARNING",
-    "`predict_galaxies`": "histories.learning.schema:PREDICTED",
-    "`mixtures`, `satellite_mixtures` and `history_mixtures`": (
-        "distribution.mixtures.schema:MIXTURES"
-    ),
-    "`predictions`": "distribution.predictions.schema:PREDICTIONS",
-    "`populate`": "distribution.populate:POPULATED",
-    "Compared histories": "histories.comparison:HISTORY_COMPARISON",
-    "Compared populations": "distribution.comparison:POPULATION_COMPARISON",
+    "Catalogues": HISTORIES,
+    **_of_steps(),
+    "`predict_galaxies`": PREDICTED,
+    "`populate`": POPULATED,
+    "Compared histories": HISTORY_COMPARISON,
+    "Compared populations": POPULATION_COMPARISON,
 }
 
 TOP = """# Variables
@@ -38,9 +37,9 @@ the units of its property. `python docs/variables.py` writes this page from the 
 
 def page():
     lines = [TOP]
-    for title, place in GROUPS.items():
+    for title, schema in GROUPS.items():
         lines += [f"## {title}\n", "| Name | Dimensions | Units | Meaning |", "|---|---|---|---|"]
-        for variable in resolve_name(f"sfhdask.{place}").values():
+        for variable in schema.values():
             flags = [f"{flag.value} {flag.name.lower()}" for flag in variable.flags or ()]
             meaning = ": ".join(filter(None, [variable.long_name, ", ".join(flags)]))
             cells = f"`{variable.name}`", ", ".join(variable.dims), variable.units, meaning

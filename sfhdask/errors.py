@@ -1,7 +1,7 @@
 """Errors that a user can act on. The command line prints them without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class SfhdaskError(ValueError):
@@ -24,6 +24,10 @@ class DamagedStoreError(SfhdaskError):
     """A part of a store is missing or fails its checksum."""
 
 
+class SfhdaskWarning(UserWarning):
+    """The work goes on, but a user should know."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to a mistyped one, or else all of them."""
     by_lower_case = {option.lower(): option for option in known}
@@ -31,3 +35,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {by_lower_case[nearest[0]]!r}?"
     return f"Choose from: {', '.join(by_lower_case.values())}."
+
+
+def check_known(names: Iterable[str], known: Collection[str], problem: str) -> None:
+    """Refuse the first name that is not known. ``problem`` is the message up to that name."""
+    unknown = [name for name in names if name not in known]
+    if unknown:
+        raise SfhdaskError(f"{problem} {unknown[0]!r}. {suggest(str(unknown[0]), known)}")

@@ -24,6 +24,8 @@ class Variable:
     dtype: DTypeLike = "float64"
     flags: type[IntEnum] | None = None
     is_coordinate: bool = False
+    is_count: bool = False
+    """It counts galaxies by their weights, and so is float64 unless every count is whole."""
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -41,6 +43,8 @@ class Variable:
             values = np.asarray(values)
         if self.dtype is str:  # Zarr 3 specifies only variable-length strings
             values = values.astype(str).astype(object)
+        elif self.is_count and np.any(values % 1):
+            values = values.astype(np.float64)
         elif values.dtype != self.dtype:
             values = values.astype(self.dtype)
         return xr.Variable(self.dims, values, self.attrs)

@@ -5,8 +5,13 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import sfhdask
+from sfhdask.pipeline.steps import STEPS
+
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+pytest_plugins = ["tests.pipeline.toys"]
 
 
 @pytest.fixture(scope="session")
@@ -67,3 +72,29 @@ def no_compute():
         raise AssertionError("a lazy result was computed")
 
     return lambda: dask.config.set(scheduler=refuse)
+
+
+@pytest.fixture(scope="session")
+def run_without_report(tmp_path_factory):
+    """Run a job, and return its folder."""
+
+    def run(catalog, **options):
+        folder = tmp_path_factory.mktemp("run")
+        with pytest.MonkeyPatch.context() as patch, sfhdask.start_cluster(1):
+            patch.setattr("sfhdask.report.page.write_report", lambda folder: None)
+            sfhdask.run(catalog, out=folder, **options)
+        return folder
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def every_step(run_without_report, mock_store):
+    quick = {"max_components": 3, "restarts": 2}
+    options = {name: quick for name in STEPS if name.endswith("mixtures")}
+    return run_without_report(mock_store, steps=list(STEPS), options=options)
+
+
+@pytest.fixture(scope="session")
+def results(every_step):
+    return sfhdask.open_results(every_step)

@@ -1,1 +1,1 @@
-"""Catalogues: their schema, their store, samples of them and the readers that fill them."""
+"""What a catalogue is: its schema, description, time steps and samples."""

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from sfhdask.cosmology import Cosmology
 
+_MOST_FILES = 4
+
 
 @dataclass(frozen=True)
 class Description:
@@ -16,6 +18,8 @@ class Description:
     cosmology: Cosmology | None = None
     volume: float | None = None
     """Comoving Mpc^3, only when the rows cover all of it."""
+    box_size: float | None = None
+    """The side of the periodic box in comoving Mpc, whether or not the rows cover it."""
     halo_mass_definition: str | None = None
     """Named as in colossus: "200c", "200m", "vir" or "fof"."""
     sampling: Literal["box", "grid"] = "box"
@@ -41,3 +45,27 @@ class Description:
         if isinstance(known.get("cosmology"), Mapping):
             known["cosmology"] = Cosmology(**known["cosmology"])
         return cls(**known)
+
+    def facts(self) -> dict[str, str]:
+        """For people, by label. What is unknown is left out, but for the volume."""
+        facts = {
+            "source": "mock data" if self.is_mock else self._source(),
+            "simulation": self.simulation,
+            "cosmology": self.cosmology and _pairs(vars(self.cosmology)),
+            "volume": f"{self.volume:,.0f} comoving Mpc^3" if self.volume else "not recorded",
+            "halo mass": self.halo_mass_definition,
+            "left out": "; ".join(f"{count:,} {why}" for why, count in self.left_out.items()),
+            "options": _pairs(self.options),
+        }
+        return {label: text for label, text in facts.items() if text}
+
+    def _source(self) -> str | None:
+        files = self.source_files
+        if not files:
+            return self.source_format
+        more = f" and {len(files) - _MOST_FILES:,} more" if len(files) > _MOST_FILES else ""
+        return f"{self.source_format}: {', '.join(files[:_MOST_FILES])}{more}"
+
+
+def _pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {v}" for name, v in values.items() if v not in (None, [], {}))

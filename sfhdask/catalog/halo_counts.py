@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sfhdask.reduction import add
+from sfhdask.compute.reduction import add
 
 BINS_PER_DEX = 200
 _LOWEST, _HIGHEST = 0, 18  # log10 Msun

@@ -13,6 +13,8 @@ History = Literal["full", "main"]
 Galaxies = xr.Dataset | xr.DataTree
 
 GROUPS: tuple[Group, ...] = ("histories", "population")
+POSITIONS = "position_x", "position_y", "position_z"
+VELOCITIES = "velocity_x", "velocity_y", "velocity_z"
 
 GALAXY_ID = Variable("galaxy_id", "1", "galaxy ID", dtype="int64", is_coordinate=True)
 TIME = Variable("time", "Gyr", "cosmic age at the end of the step", ("time",), is_coordinate=True)
@@ -39,7 +41,10 @@ POPULATION = Schema(
     _property("h2_mass", "Msun", "molecular gas mass"),
     _property("radius", "kpc", "stellar half-mass radius"),
     _property("gas_metallicity", "1", "metal mass fraction of the gas"),
-    _property("weight", "1", "statistical weight, in mixtures and predictions"),
+    *(_property(name, "Mpc", f"comoving position along {name[-1]}") for name in POSITIONS),
+    *(_property(name, "km/s", f"peculiar velocity along {name[-1]}") for name in VELOCITIES),
+    Variable("host_id", "1", "galaxy_id of the host's central, or -1 if unknown", dtype="int64"),
+    _property("weight", "1", "statistical weight"),
 )
 
 HISTORIES = POPULATION.extended(
@@ -83,3 +88,16 @@ def require(dataset: xr.Dataset, names: Iterable[str], purpose: str) -> None:
             raise MissingVariableError(
                 f"{purpose} needs the variable {name!r}, which this dataset lacks. {remedy}"
             )
+
+
+def scalar_column(galaxies: xr.Dataset, name: str, purpose: str) -> xr.DataArray:
+    """A variable that holds one number for each galaxy."""
+    require(galaxies, [name], purpose)
+    if galaxies[name].dims != (GALAXY,) or galaxies[name].dtype.kind not in "biuf":
+        raise SfhdaskError(f"{purpose} needs one number for each galaxy. {name} is not that.")
+    return galaxies[name]
+
+
+def default_history(histories: xr.Dataset) -> History:
+    """The full one, unless there is only the main one."""
+    return "main" if "sfr_main" in histories and "sfr_full" not in histories else "full"

@@ -1,22 +1,17 @@
 """Open and write catalogue stores."""
 
-import operator
-import uuid
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
-import dask.array as da
-import numpy as np
 import xarray as xr
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task, TaskRef
 
-from sfhdask.passes import finish, together
-from sfhdask.reduction import CHUNK_ROWS
-from sfhdask.store.location import PathLike
+from sfhdask.catalog.row_counts import RowCounts
+from sfhdask.compute.passes import finish, together
+from sfhdask.compute.reduction import CHUNK_ROWS
+from sfhdask.store.array import CheckedArray
+from sfhdask.store.location import PathLike, locate
 from sfhdask.store.output import Output
 from sfhdask.store.reading import open_store
-from sfhdask.variables import Schema
+from sfhdask.variables import GALAXY
 
 _CHUNK_VALUES = 2**24  # of one history variable: 64 MiB in float32
 
@@ -24,9 +19,30 @@ _CHUNK_VALUES = 2**24  # of one history variable: 64 MiB in float32
 def open_catalog(path: PathLike) -> xr.DataTree:
     """Open a catalogue lazily, as a tree with the groups "histories" and/or "population".
 
-    ``path`` may be any fsspec URL. A damaged or unfinished store raises ``SfhdaskError``.
+    Parameters
+    ----------
+    path
+        A store, which may be at any fsspec URL. One that is damaged or unfinished is an error.
+
+    Examples
+    --------
+    >>> catalog = sfhdask.open_catalog("mock.zarr")
+    >>> sorted(catalog.children)
+    ['histories', 'population']
     """
-    return open_store(path, "catalog")
+    catalog = open_store(path, "catalog")
+    for name, group in catalog.children.items():
+        if "row_counts" not in group.attrs:  # format version 1 did not record them
+            group.attrs.update(_count_rows(f"{locate(path)}/{name}", group).to_attrs())
+    return catalog
+
+
+def _count_rows(url: str, group: xr.DataTree) -> RowCounts:
+    if "redshift" not in group or not group["redshift"].chunks:
+        return RowCounts(group.sizes[GALAXY], None)
+    redshift = CheckedArray(f"{url}/redshift", every_chunk_written=False)
+    starts = range(0, redshift.shape[0], redshift.chunks[0])
+    return sum((RowCounts.of(redshift.read_chunk(i)) for i in range(len(starts))), RowCounts())
 
 
 def default_chunk_rows(n_steps: int = 1) -> int:
@@ -35,36 +51,6 @@ def default_chunk_rows(n_steps: int = 1) -> int:
     while rows > 1 and rows * n_steps > _CHUNK_VALUES:
         rows //= 2
     return rows
-
-
-def lazy_columns(
-    make: Callable[[int, int], Mapping[str, np.ndarray]],
-    schema: Schema,
-    *,
-    n_rows: int,
-    chunk_rows: int,
-    n_steps: int = 0,
-    label: str = "make",
-) -> dict[str, da.Array]:
-    """The schema's per-galaxy variables, from one call of ``make(start, stop)`` for each chunk."""
-    name = f"{label}-{uuid.uuid4().hex}"
-    starts = range(0, max(n_rows, 1), chunk_rows)
-    lengths = tuple(min(chunk_rows, n_rows - start) for start in starts)
-    made: dict[Any, Task] = {
-        (name, index): Task((name, index), make, start, start + length)
-        for index, (start, length) in enumerate(zip(starts, lengths, strict=True))
-    }
-    columns = {}
-    for variable in schema.values():
-        if variable.dims[:1] != ("galaxy",):
-            continue
-        column, extra = f"{variable.name}-{name}", len(variable.dims) - 1
-        keys = [(column, index) + (0,) * extra for index in range(len(starts))]
-        picks = {k: Task(k, operator.getitem, TaskRef((name, k[1])), variable.name) for k in keys}
-        graph = HighLevelGraph({name: made, column: picks}, {name: set(), column: {name}})
-        chunks = (lengths,) + ((n_steps,),) * extra
-        columns[variable.name] = da.Array(graph, column, chunks, variable.dtype)
-    return columns
 
 
 def write_catalog(output: Output, groups: Mapping[str, xr.Dataset]) -> None:

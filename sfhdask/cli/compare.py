@@ -26,10 +26,10 @@ def compare(
     overwrite: Overwrite = False,
 ) -> None:
     """Set simulations or samples side by side, on common time steps."""
-    from sfhdask.pipeline.cluster import start_cluster
+    from sfhdask.pipeline.cluster.choosing import command_cluster
     from sfhdask.pipeline.compare import COMPARISON, compare, comparison_table
 
-    with start_cluster(workers, scheduler):
+    with command_cluster(workers, scheduler):
         comparison = compare(*sources, names=name, out=out, overwrite=overwrite)
     print(f"\n{comparison_table(comparison)}\n")
     if out:

@@ -35,11 +35,11 @@ def export(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
 ) -> None:
     """Write per-galaxy results and catalogue columns as Parquet, FITS or CSV."""
-    from sfhdask.pipeline.cluster import start_cluster
+    from sfhdask.pipeline.cluster.choosing import command_cluster
     from sfhdask.pipeline.export import export as write
 
     choices: dict[str, Any] = {"steps": steps, "columns": columns, "where": where}
     choices |= {"sample": sample, "group": group, "catalog": catalog}
-    with start_cluster(workers, scheduler):
+    with command_cluster(workers, scheduler):
         count = write(source, out, overwrite=overwrite, **choices)
     print(f"Wrote {count:,} galaxies to {out}.")

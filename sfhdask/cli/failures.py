@@ -2,10 +2,10 @@
 
 import contextlib
 import errno
-import logging
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Iterator
 
 import typer
@@ -21,11 +21,11 @@ def reported() -> Iterator[None]:
     if os.environ.get("SFHDASK_DEBUG"):
         yield
         return
-    # Dask logs each failed task with its traceback, and the failure reaches us here anyway.
-    logging.disable()
     on_termination = signal.signal(signal.SIGTERM, signal.default_int_handler)  # at wall time
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            yield
     except KeyboardInterrupt:
         _fail(f"Interrupted. {_RESUME}", 130)
     except SfhdaskError as error:
@@ -38,7 +38,10 @@ def reported() -> Iterator[None]:
         _fail(f"Error: {_describe(error)}")
     finally:
         signal.signal(signal.SIGTERM, on_termination)
-        logging.disable(logging.NOTSET)
+
+
+def _show_warning(message: Warning | str, *origin: object, **more: object) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
 
 
 def _describe(error: OSError) -> str:

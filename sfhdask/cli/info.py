@@ -22,16 +22,16 @@ def info(
     tree = overview.open_any(store)
     print(store, overview.info(tree).text(variables=True), sep="\n")
     if verify:
-        from sfhdask.pipeline.cluster import start_cluster
+        from sfhdask.pipeline.cluster.choosing import command_cluster
 
-        with start_cluster(workers, scheduler):
+        with command_cluster(workers, scheduler):
             print(f"\nAll {_verify(tree):,} chunks match their checksums.")
 
 
 def _verify(tree: "xr.DataTree") -> int:
     """Read every per-galaxy chunk, which raises at the first damage. Opening read the rest."""
-    from sfhdask.passes import compute
-    from sfhdask.reduction import Reduction, add
+    from sfhdask.compute.passes import compute
+    from sfhdask.compute.reduction import Reduction, add
 
     count = Reduction(len, add, name="verify")
     lazy = [{str(n): v for n, v in node.variables.items() if v.chunks} for node in tree.subtree]

@@ -28,7 +28,7 @@ class _Formats(TyperGroup):
     """Imports a reader only when its command is asked for."""
 
     def list_commands(self, ctx: Any) -> list[str]:
-        from sfhdask.catalog.ingest.source import FORMATS
+        from sfhdask.sources.ingest.source import FORMATS
 
         return list(FORMATS)
 
@@ -47,8 +47,8 @@ app = typer.Typer(
 
 
 def _command(format: str) -> Any:
-    from sfhdask.catalog.ingest.options import Options
-    from sfhdask.catalog.ingest.source import reader_of
+    from sfhdask.sources.ingest.options import IngestOptions
+    from sfhdask.sources.ingest.source import reader_of
 
     reader = reader_of(format)
     fields = reader.options.model_fields
@@ -61,19 +61,20 @@ def _command(format: str) -> Any:
         overwrite: Overwrite = False,
         **options: Any,
     ) -> None:
-        from sfhdask.catalog.ingest import ingest
-        from sfhdask.pipeline.cluster import start_cluster
+        from sfhdask.pipeline.cluster.choosing import command_cluster
         from sfhdask.pipeline.overview import info
+        from sfhdask.sources.ingest import ingest
 
         reader.options.checked(options)  # before a cluster is started for nothing
-        with start_cluster(workers, scheduler):
+        with command_cluster(workers, scheduler):
             catalog = ingest(format, inputs, out=out, overwrite=overwrite, **options)
         print(f"Wrote {out}.", info(catalog).text(), sep="\n")
 
     common, own = "Selection and simulation", f"Options of {format}"
     fixed = list(inspect.signature(command).parameters.values())[:-1]
     declared = [
-        _parameter(n, f, common if n in Options.model_fields else own) for n, f in fields.items()
+        _parameter(n, f, common if n in IngestOptions.model_fields else own)
+        for n, f in fields.items()
     ]
     command.__signature__ = inspect.Signature([*fixed, *declared])  # type: ignore[attr-defined]
     single = typer.Typer(add_completion=False)

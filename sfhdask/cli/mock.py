@@ -21,10 +21,10 @@ def mock(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a mock catalogue of any size, to try sfhdask or to time it."""
-    from sfhdask.catalog.mock import write_mock
-    from sfhdask.pipeline.cluster import start_cluster
+    from sfhdask.pipeline.cluster.choosing import command_cluster
+    from sfhdask.sources.mock import write_mock
 
     shape: dict[str, Any] = {"redshifts": redshifts, "only": only, "chunk_size": chunk_size}
-    with start_cluster(workers, scheduler):
+    with command_cluster(workers, scheduler):
         write_mock(catalog, galaxies=galaxies, seed=seed, overwrite=overwrite, **shape)
     print(f"Wrote a mock catalogue of {galaxies:,} galaxies to {catalog}.")

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from sfhdask.cli.options import Overwrite, Scheduler, Workers
+from sfhdask.errors import SfhdaskError
 
 Out = Annotated[str | None, typer.Option(metavar="DIR", help="The folder or URL for the results.")]
 
@@ -25,8 +26,17 @@ def run(
         float | None,
         typer.Option(
             metavar="MSUN",
-            help="The floor for statistics. Every galaxy is fitted.",
-            show_default="1e9, or the resolution limit if higher",
+            help="The floor for every statistic. Every galaxy is still fitted.",
+            show_default="for histories only: 1e9, or the resolution limit if higher",
+        ),
+    ] = None,
+    where: Annotated[
+        str | None, typer.Option(metavar="CUT", help="Only galaxies such as 'is_central'.")
+    ] = None,
+    region: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="x=LOW:HIGH", help="Only halos in this slab, in comoving Mpc. Repeat it."
         ),
     ] = None,
     catalog: Annotated[
@@ -51,6 +61,8 @@ def run(
         "steps": steps,
         "history": history,
         "min_stellar_mass": min_stellar_mass,
+        "where": where,
+        "region": _limits(region) if region else None,
         "catalog": catalog,
         "workers": workers,
         "scheduler": scheduler,
@@ -65,6 +77,14 @@ def run(
         from sfhdask.pipeline.run import run
 
         run(source, overwrite=overwrite, **options)
+
+
+def _limits(slabs: list[str]) -> dict[str, list[str]]:
+    pairs = [slab.partition("=") for slab in slabs]
+    limits = {axis.strip().lower(): ends.split(":") for axis, _, ends in pairs}
+    if len(limits) < len(slabs) or any(len(ends) != 2 for ends in limits.values()):
+        raise SfhdaskError(f"--region is {' '.join(slabs)}. Give each axis once, as in x=0:40.")
+    return limits
 
 
 def demo(

@@ -1,18 +1,18 @@
-"""Bins of redshift and host halo mass."""
+"""HaloBins of redshift and host halo mass."""
 
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike
 
+from sfhdask.compute.bins import Edges, bin_numbers, checked_edges
+from sfhdask.compute.passes import Passes
+from sfhdask.compute.reduction import Chunk, LazyColumns, Reduction, add
 from sfhdask.errors import NotApplicableError, SfhdaskError, TooFewGalaxiesError
-from sfhdask.kernels.binning import locate
-from sfhdask.passes import Passes
-from sfhdask.reduction import Chunk, Columns, Reduction, add
+from sfhdask.options import checked_by
 
 BINS_PER_DEX = 5
 MOST_BINS = 1000  # along either axis
@@ -20,8 +20,16 @@ _MASS_LIMITS = 0, 18  # log10 Msun
 _LIGHTEST_HALO = 1e6  # Msun; a catalogue with none heavier is surely in other units
 
 
+MassEdges = Annotated[
+    Edges, checked_by(functools.partial(checked_edges, within=_MASS_LIMITS, units="log10 Msun"))
+]
+RedshiftEdges = Annotated[
+    Edges, checked_by(functools.partial(checked_edges, within=(-1, 1e4), units="redshift"))
+]
+
+
 @dataclass(frozen=True)
-class Bins:
+class HaloBins:
     """Each snapshot, or each slice between ``redshift_edges``, times bins of log10 halo mass.
 
     Every bin includes its lower edge and excludes its upper one.
@@ -34,10 +42,11 @@ class Bins:
 
     @classmethod
     def covering(
-        cls, columns: Columns, mass_edges: ArrayLike | None, redshift_edges: ArrayLike | None
-    ) -> Passes["Bins"]:
-        """Bins with these edges. By default: 0.2 dex over all the halos, at every redshift."""
-        masses, slices = checked_mass_edges(mass_edges), checked_redshift_edges(redshift_edges)
+        cls, columns: LazyColumns, mass_edges: Any, redshift_edges: Any
+    ) -> Passes["HaloBins"]:
+        """HaloBins with these edges. By default: 0.2 dex over all the halos, at every redshift."""
+        # Rounding undoes the drift of np.arange.
+        masses, slices = (e if e is None else np.round(e, 9) for e in (mass_edges, redshift_edges))
         survey = Reduction(functools.partial(_survey, slices), _merge_surveys, name="survey")
         needed = ["redshift", "host_halo_mass"] if masses is None else ["redshift"]
         seen, lowest, highest = yield survey.over_galaxies({name: columns[name] for name in needed})
@@ -60,7 +69,7 @@ class Bins:
         return cls(redshifts, masses, slices)
 
     @classmethod
-    def of(cls, mixtures: xr.Dataset) -> "Bins":
+    def of(cls, mixtures: xr.Dataset) -> "HaloBins":
         """The bins of fitted mixtures."""
 
         def edges(name: str) -> np.ndarray:
@@ -90,49 +99,13 @@ class Bins:
         if len(redshift) > 1 and redshift.min() == redshift.max():  # most chunks hold one snapshot
             return np.full(len(redshift), self.redshift_index(redshift[:1])[0])
         if self.redshift_edges is not None:
-            return _between(self.redshift_edges, redshift)
-        index = _between(np.append(self.redshifts, np.inf), redshift)
+            return bin_numbers(redshift, self.redshift_edges)
+        index = bin_numbers(redshift, np.append(self.redshifts, np.inf))
         return np.where(self.redshifts[index] == redshift, index, -1)
 
     def mass_index(self, host_halo_mass: np.ndarray) -> np.ndarray:
         """Each galaxy's mass bin, from a mass in Msun, or -1."""
-        return _between(self.mass_thresholds, host_halo_mass.astype(np.float32, copy=False))
-
-    @property
-    def mass_thresholds(self) -> np.ndarray:
-        """The edges in Msun, rounded as stored masses are, so that 1e11 is not below 10**11."""
-        return (10**self.mass_edges).astype(np.float32)
-
-
-def _between(edges: np.ndarray, values: np.ndarray) -> np.ndarray:
-    index = np.empty(len(values), np.int64)
-    locate(edges.astype(np.float64), np.ascontiguousarray(values, np.float64), index)
-    return index
-
-
-def checked_mass_edges(edges: ArrayLike | None) -> np.ndarray | None:
-    return _checked_edges(edges, "mass_edges", "log10 Msun", *_MASS_LIMITS)
-
-
-def checked_redshift_edges(edges: ArrayLike | None) -> np.ndarray | None:
-    return _checked_edges(edges, "redshift_edges", "redshift", -1, np.inf)
-
-
-def _checked_edges(
-    edges: ArrayLike | None, name: str, meaning: str, lowest: float, highest: float
-) -> np.ndarray | None:
-    if edges is None:
-        return None
-    values = np.round(np.asarray(edges, float), 9)  # undo the drift of np.arange
-    ascending = (
-        values.ndim == 1 and 1 < len(values) <= MOST_BINS + 1 and np.all(np.diff(values) > 0)
-    )
-    if not (ascending and lowest <= values[0] and values[-1] <= highest and values[-1] < np.inf):
-        raise SfhdaskError(
-            f"{name} is {np.array2string(values, threshold=6)}. Give from 2 to "
-            f"{MOST_BINS + 1} finite, increasing values, in {meaning}."
-        )
-    return values
+        return bin_numbers(host_halo_mass.astype(np.float32, copy=False), 10**self.mass_edges)
 
 
 def _default_mass_edges(lowest: float, highest: float) -> np.ndarray:
@@ -144,7 +117,7 @@ def _default_mass_edges(lowest: float, highest: float) -> np.ndarray:
             "units of 1e10 Msun."
         )
     every = np.arange(_MASS_LIMITS[0] * BINS_PER_DEX, _MASS_LIMITS[1] * BINS_PER_DEX + 1)
-    widest = Bins(np.zeros(1), every / BINS_PER_DEX)
+    widest = HaloBins(np.zeros(1), every / BINS_PER_DEX)
     first, last = widest.mass_index(np.array([lowest, highest]))
     return widest.mass_edges[first : last + 2]
 
@@ -160,7 +133,7 @@ def _survey(slices: np.ndarray | None, chunk: Chunk) -> _Survey:
         snapshots = np.unique(changes[np.isfinite(changes)])[: MOST_BINS + 1]
         seen = dict.fromkeys(snapshots.tolist(), (0, 0.0))
     else:
-        index = _between(slices, redshift) + 1
+        index = bin_numbers(redshift, slices) + 1
         counts, sums = np.bincount(index)[1:], np.bincount(index, redshift)[1:]
         seen = {int(i): (counts[i], sums[i]) for i in np.flatnonzero(counts)}
     mass = np.asarray(chunk.get("host_halo_mass", []), np.float32)

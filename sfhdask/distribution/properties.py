@@ -12,8 +12,6 @@ from sfhdask.errors import MissingVariableError, SfhdaskError
 from sfhdask.variables import GALAXY
 
 MOST_PROPERTIES = 16
-EARLIEST_PEAK, LATEST_PEAK = 0.1, 30.0
-"""In Gyr. The parameters of a lognormal that does not peak between them mean nothing."""
 
 _PAPERS = ("stellar_mass", "h2_mass", "radius", "gas_metallicity", "sfr")
 _LOGNORMAL_PARAMETERS = {"A", "T0", "tau", "t_peak", "sigma_t", "t_half", "sfr_peak"}

@@ -1,23 +1,26 @@
 """A PCA for each bin of a column, all from one pass."""
 
 import functools
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import xarray as xr
+from pydantic import PositiveInt
 
-from sfhdask.catalog.samples import bin_numbers, rows_by_bin, scalar_column
-from sfhdask.catalog.schema import Galaxies, History, as_dataset
-from sfhdask.errors import SfhdaskError, TooFewGalaxiesError
+from sfhdask.catalog.sample import Sample, SampleLike
+from sfhdask.catalog.schema import Galaxies, History, as_dataset, scalar_column
+from sfhdask.compute.bins import Edges, bin_counts, bin_numbers, checked_edges, rows_by_bin
+from sfhdask.compute.passes import Passes, in_passes
+from sfhdask.compute.reduction import Chunk, Reduction, add, count_marked
+from sfhdask.errors import TooFewGalaxiesError
 from sfhdask.histories.pca import PCA, check_n_components, diagonalise, in_units
-from sfhdask.histories.quantities import Normalised, Quantity, Tally, sample_columns, sampled_rows
+from sfhdask.histories.quantities import Divisor, Normalised, Quantity, Tally
 from sfhdask.kernels.formed import as_float32
-from sfhdask.passes import Passes, in_passes
-from sfhdask.reduction import Chunk, Reduction, add
+from sfhdask.options import Option, checked_by
 from sfhdask.variables import Schema, Variable
 
-_COUNTS = "n_galaxies", "n_empty", "n_invalid"
+_COUNTS = "n_galaxies", "n_rows", "n_empty", "n_invalid"
 _FOUND = "mean_history", "components", "variance", "variance_ratio", "total_variance"
 
 BINNED_PCA = Schema(
@@ -25,23 +28,23 @@ BINNED_PCA = Schema(
     Variable("bin_low", "1", "lowest value in the bin", ("bin",), is_coordinate=True),
     Variable("bin_high", "1", "lowest value above the bin", ("bin",), is_coordinate=True),
     *(replace(PCA[name], dims=("bin", *PCA[name].dims)) for name in _FOUND + _COUNTS),
-    Variable("n_outside", "1", "galaxies of the sample in no bin", (), "int64"),
+    bin_counts("n_outside", "galaxies of the sample in no bin"),
 )
 
 _HALF_DECADES = 10 ** np.arange(-30, 30.1, 0.5)
-MOST_EDGES = 1000
 
 
 @in_passes
 def fit_binned_pca(
     histories: Galaxies,
     *,
-    by: str = "halo_mass",
-    edges: Sequence[float] | np.ndarray | None = None,
+    by: Option[str] = "halo_mass",
+    edges: Option[Annotated[Edges, checked_by(checked_edges)] | None] = None,
     history: History = "full",
-    n_components: int = 3,
-    sample: xr.DataArray | None = None,
-    quantity: Quantity = "formed_mass",
+    n_components: Option[PositiveInt] = 3,
+    sample: SampleLike = None,
+    quantity: Option[Quantity] = "formed_mass",
+    normalise_by: Option[Divisor | None] = None,
 ) -> Passes[xr.Dataset]:
     """The mean history and principal components in each bin of the column ``by``.
 
@@ -50,17 +53,20 @@ def fit_binned_pca(
     ``project_pca(histories, result.isel(bin=i))`` gives coefficients on one bin's components.
     """
     histories = as_dataset(histories, "histories")
-    kind = Normalised.of(histories, quantity, history)
+    kind = Normalised.of(histories, quantity, history, normalise_by)
     check_n_components(n_components, kind.grid)
     column = scalar_column(histories, by, "A PCA in bins")
-    bounds = _HALF_DECADES if edges is None else checked_edges(edges, MOST_EDGES)
-    columns = {"values": kind.values(histories), "by": column} | sample_columns(sample)
-    moments = Reduction(functools.partial(_tally_bins, kind, bounds), add, name="binned-pca")
-    tallies, n_outside = yield moments.over_galaxies(columns)
-    if not any(tally.moments.count > n_components for tally in tallies.values()):
+    bounds = _HALF_DECADES if edges is None else np.array(edges)
+    columns = {"values": kind.values(histories), "by": column}
+    moments = Reduction(
+        functools.partial(_tally_bins, kind, bounds), add, name="binned-pca", picks_rows=True
+    )
+    sample = yield from Sample.of(histories, sample)
+    tallies, n_outside = yield moments.over_galaxies(columns, sample=sample)
+    if not any(tally.moments.n_rows > n_components for tally in tallies.values()):
         raise TooFewGalaxiesError(
             f"No bin of {by} has the {n_components + 1} galaxies that {n_components} components "
-            f"need, and {n_outside} are in no bin. Widen the sample or the bins, whose edges are "
+            f"need, and {n_outside:g} are in no bin. Widen the sample or the bins, whose edges are "
             "in the column's own units and not logarithms."
         )
 
@@ -74,33 +80,39 @@ def fit_binned_pca(
     return result
 
 
-def checked_edges(edges: Sequence[float] | np.ndarray, most: int, least: int = 2) -> np.ndarray:
-    values = np.atleast_1d(np.asarray(edges, np.float64))
-    increasing = values.ndim == 1 and np.all(values[1:] > values[:-1])
-    if not (increasing and least <= len(values) <= most) or np.isnan(values).any():
-        raise SfhdaskError(
-            f"The edges are {np.array2string(values, threshold=10)}. "
-            f"Give from {least} to {most} numbers, in increasing order."
-        )
-    return values
-
-
-def _tally_bins(kind: Normalised, edges: np.ndarray, chunk: Chunk) -> tuple[dict[int, Tally], int]:
-    values, rows = as_float32(chunk["values"])[0], sampled_rows(chunk)
+def _tally_bins(
+    kind: Normalised, edges: np.ndarray, chunk: Chunk
+) -> tuple[dict[int, Tally], float]:
+    values, rows = as_float32(chunk["values"])[0], chunk.chosen
     bins = bin_numbers(chunk["by"][rows], edges)
     members = enumerate(rows_by_bin(bins, len(edges) - 1))
-    tallies = {number: kind.tally(values, rows[own]) for number, own in members if len(own)}
-    return tallies, int(np.count_nonzero(bins < 0))
+    tallies = {
+        number: kind.tally(values, rows[own], chunk.weights_at(rows[own]))
+        for number, own in members
+        if len(own)
+    }
+    return tallies, count_marked(bins < 0, chunk.weights_at(rows))
 
 
 def _stacked(tallies: list[Tally | None], n_components: int) -> dict[str, np.ndarray]:
-    counts = [(t.moments.count, t.n_empty, t.n_invalid) if t else (0, 0, 0) for t in tallies]
+    counts = [
+        (t.moments.count, t.moments.n_rows, t.n_empty, t.n_invalid) if t else (0, 0, 0, 0)
+        for t in tallies
+    ]
     stacked = dict(zip(_COUNTS, np.transpose(counts), strict=True))
     for index, tally in enumerate(tallies):
-        if tally and tally.moments.count > n_components:
+        if tally and tally.moments.n_rows > n_components:
             found = diagonalise(tally, n_components)
             for name in _FOUND:
                 if name not in stacked:
                     stacked[name] = np.full((len(tallies), *np.shape(found[name])), np.nan)
                 stacked[name][index] = found[name]
     return stacked
+
+
+def summarise(pca: xr.Dataset) -> str:
+    shares = pca["variance_ratio"].sum("component", skipna=False)
+    return (
+        f"{int(shares.count())} bins of {pca.attrs['by']}; the first {pca.sizes['component']} "
+        f"components hold {float(shares.min()):.1%} to {float(shares.max()):.1%} of the variance"
+    )

@@ -1,23 +1,29 @@
 """A few galaxies with their fitted curves, for looking at."""
 
+import functools
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 import xarray as xr
+from pydantic import Field
 
+from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import DT, TIME, Galaxies, as_dataset
 from sfhdask.catalog.time_grid import YEARS_PER_GYR, TimeGrid, rates
+from sfhdask.compute.draws import Draw, Stream
+from sfhdask.compute.passes import Passes, in_passes
+from sfhdask.compute.reduction import Reduction, add
 from sfhdask.errors import TooFewGalaxiesError
 from sfhdask.histories.fitting import FitStatus
 from sfhdask.histories.model_choice import BEST_MODEL, fit_model, named_model
 from sfhdask.histories.models import HistoryModel
-from sfhdask.passes import Passes, in_passes
-from sfhdask.reduction import Chunk, Reduction, add
-from sfhdask.statistics import Draw
+from sfhdask.options import Option
 from sfhdask.variables import GALAXY, Schema, Variable
 
-_STREAM = 20
 _SPARES = 8  # times the number wanted, since some that are drawn never formed stars
+
+ExampleCount = Annotated[int, Field(gt=0, le=1000)]
 
 EXAMPLES = Schema(
     TIME,
@@ -46,8 +52,9 @@ def example_fits(
     *,
     history: str = "full",
     models: Sequence[str | HistoryModel] = ("lognormal",),
-    n_examples: int = 12,
-    sample: xr.DataArray | None = None,
+    weighted: bool = False,
+    n_examples: Option[ExampleCount] = 12,
+    sample: SampleLike = None,
     seed: int = 0,
 ) -> Passes[xr.Dataset]:
     """A seeded random draw of histories, with each model's fit to them."""
@@ -56,28 +63,22 @@ def example_fits(
     columns = {name: histories[name] for name in ("galaxy_id", "stellar_mass") if name in histories}
     columns["sfr"] = rates(histories, history)
 
-    def draw(chunk: Chunk) -> Draw:
-        selected = np.flatnonzero(chunk.get("sample", np.ones(len(chunk.rows), bool)))
-        # Draw positions first, so that only the chosen histories are copied.
-        positions = Draw.of(Chunk({"at": selected}, chunk.rows[selected]), size, seed, _STREAM)
-        chosen = {name: chunk[name][positions.columns["at"]] for name in names}
-        return Draw(size, positions.priority, positions.rows, chosen)
-
-    size, names = _SPARES * n_examples, list(columns)
-    masked = columns if sample is None else columns | {"sample": sample}
-    drawn = yield Reduction(draw, add, name="examples").over_galaxies(masked)
-    sfr = drawn.columns["sfr"].astype(np.float64)
+    draw = functools.partial(Draw.of, size=_SPARES * n_examples, seed=seed, stream=Stream.EXAMPLES)
+    sample = yield from Sample.of(histories, sample)
+    drawing = Reduction(draw, add, name="examples", picks_rows=True)
+    drawn = (yield drawing.over_galaxies(columns, sample=sample)).galaxies
+    sfr = drawn["sfr"].astype(np.float64)
     kept = np.flatnonzero(((sfr >= 0) & (sfr < np.inf)).all(axis=1) & sfr.any(axis=1))[:n_examples]
     if not len(kept):
         raise TooFewGalaxiesError("The draw of examples holds no galaxy that has formed stars.")
 
     few = xr.Dataset({"sfr_full": ((GALAXY, "time"), sfr[kept])}, {"time": grid.time})
     few["dt"] = "time", grid.dt
-    fits = [fit_model(few, model) for model in models]
+    fits = [fit_model(few, model, weighted=weighted) for model in models]
     formed = [
         named_model(m).formed_mass(fit, grid.time) for m, fit in zip(models, fits, strict=True)
     ]
-    labels = {name: values[kept] for name, values in drawn.columns.items()}
+    labels = {name: values[kept] for name, values in drawn.items()}
     years = grid.dt * YEARS_PER_GYR
     return EXAMPLES.dataset(
         grid.coords
@@ -92,5 +93,9 @@ def example_fits(
             "fit_sfr": np.diff(formed, prepend=0) / years,
             "fit_formed": formed,
         },
-        {"history": history},
+        {"history": history, "weighted": weighted},
     )
+
+
+def summarise(examples: xr.Dataset) -> str:
+    return f"{examples.sizes['example']} galaxies drawn for the report"

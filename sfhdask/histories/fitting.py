@@ -10,12 +10,12 @@ import xarray as xr
 
 from sfhdask.catalog.schema import DT, GALAXY_ID, TIME, Galaxies, as_dataset
 from sfhdask.catalog.time_grid import YEARS_PER_GYR, TimeGrid, rates
+from sfhdask.compute.mapping import map_galaxies
+from sfhdask.compute.reduction import Chunk
 from sfhdask.histories.search import Curves, Problem, Search
 from sfhdask.histories.templates import choose_templates
 from sfhdask.kernels import solver
 from sfhdask.kernels.formed import as_float32
-from sfhdask.mapping import map_galaxies
-from sfhdask.reduction import Chunk
 from sfhdask.variables import Schema, Variable
 
 # A batch is small enough for the working arrays of its search to stay in cache.

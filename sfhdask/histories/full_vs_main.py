@@ -5,14 +5,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from sfhdask.catalog.peaks import has_meaningful_parameters
+from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, History, as_dataset, require
-from sfhdask.errors import TooFewGalaxiesError
-from sfhdask.histograms import LOG_MASS, Bins, bin_centres, bin_counts, count_pairs, log10, trim
+from sfhdask.compute.bins import LOG_MASS, Bins, bin_centres, bin_counts, count_pairs, log10, trim
+from sfhdask.compute.moments import Moments
+from sfhdask.compute.passes import Passes, in_passes
+from sfhdask.compute.reduction import Chunk, Reduction, add
+from sfhdask.errors import SfhdaskError, TooFewGalaxiesError
 from sfhdask.histories.joining import joined_fits
-from sfhdask.histories.lognormal import fit_lognormal, has_meaningful_parameters
-from sfhdask.passes import Passes, in_passes
-from sfhdask.reduction import Chunk, Reduction, add
-from sfhdask.statistics import Moments
+from sfhdask.histories.lognormal import fit_lognormal
 from sfhdask.variables import Schema, Variable
 
 _LOG_RATIO = Bins(-1, 4, 0.02)
@@ -53,7 +55,7 @@ def full_vs_main(
     *,
     full: Galaxies | None = None,
     main: Galaxies | None = None,
-    sample: xr.DataArray | None = None,
+    sample: SampleLike = None,
 ) -> Passes[xr.Dataset]:
     """The ratio of full to main formed mass, and the shifts of ``t_peak`` and ``sigma_t``.
 
@@ -62,11 +64,16 @@ def full_vs_main(
     histories = as_dataset(histories, "histories")
     columns = {name: histories[name] for name in _MASSES if name in histories}
     given: dict[History, Galaxies | None] = {"full": full, "main": main}
+    weightings = {fits.attrs.get("weighted", False) for fits in given.values() if fits is not None}
+    if len(weightings) > 1:
+        raise SfhdaskError("Only one of the two fits is weighted. Fit both in the same way.")
+    weighted = any(weightings)
     for kind, fits in given.items():
-        fits = fit_lognormal(histories, history=kind) if fits is None else fits
+        fits = fit_lognormal(histories, history=kind, weighted=weighted) if fits is None else fits
         fits = joined_fits(histories, kind, **{kind: fits})[0][kind]
         require(fits, ["formed_mass", *_TIMES], "Comparing full and main histories")
         columns |= {f"{kind}_{name}": fits[name] for name in ("formed_mass", *_TIMES)}
+    sample = yield from Sample.of(histories, sample)
     sums = yield Reduction(_tally, add, name="full-vs-main").over_galaxies(columns, sample=sample)
     if not sums["n_galaxies"]:
         raise TooFewGalaxiesError(
@@ -83,11 +90,15 @@ def full_vs_main(
     }
     centres = {f"log_{name}": LOG_MASS.centres for name in _MASSES if name in columns}
     centres |= {"log_ratio": _LOG_RATIO.centres, "shift": _SHIFT.centres}
-    return trim(FULL_VS_MAIN.dataset(sums | centres), *centres)
+    return trim(
+        FULL_VS_MAIN.dataset(sums | centres, {"weighted": weighted}), FULL_VS_MAIN, *centres
+    )
 
 
 def _tally(sample: Chunk) -> dict[str, Any]:
-    galaxies = sample.select((sample["full_formed_mass"] > 0) & (sample["main_formed_mass"] > 0))
+    has_both = (sample["full_formed_mass"] > 0) & (sample["main_formed_mass"] > 0)
+    galaxies = sample.select(has_both)
+    weights = galaxies.weights
     log_ratio = np.log10(galaxies["full_formed_mass"] / galaxies["main_formed_mass"])
     peaked = has_meaningful_parameters(galaxies["full_t_peak"])
     peaked &= has_meaningful_parameters(galaxies["main_t_peak"])
@@ -95,14 +106,26 @@ def _tally(sample: Chunk) -> dict[str, Any]:
         [galaxies[f"full_{t}"][peaked] - galaxies[f"main_{t}"][peaked] for t in _TIMES]
     )
     return {
-        "n_galaxies": len(galaxies.rows),
-        "n_left_out": len(sample.rows) - len(galaxies.rows),
-        "ratio_counts": _LOG_RATIO.count(log_ratio),
-        "log_ratio_sum": log_ratio.sum(dtype=np.float64),
-        "shifts": Moments.of(shifts.T),
-        "shift_counts": np.stack([_SHIFT.count(shift) for shift in shifts]),
+        "n_galaxies": sample.count(has_both),
+        "n_left_out": sample.count(~has_both),
+        "ratio_counts": _LOG_RATIO.count(log_ratio, weights),
+        "log_ratio_sum": np.sum(log_ratio * (1 if weights is None else weights), dtype=np.float64),
+        "shifts": Moments.of(shifts.T, galaxies.weights_at(peaked)),
+        "shift_counts": np.stack(
+            [_SHIFT.count(shift, galaxies.weights_at(peaked)) for shift in shifts]
+        ),
     } | {
-        f"{name}_ratio_counts": count_pairs(LOG_MASS, log10(galaxies[name]), _LOG_RATIO, log_ratio)
+        f"{name}_ratio_counts": count_pairs(
+            LOG_MASS, log10(galaxies[name]), _LOG_RATIO, log_ratio, weights
+        )
         for name in _MASSES
         if name in galaxies
     }
+
+
+def summarise(result: xr.Dataset) -> str:
+    t_peak, sigma_t = result["median_shift"].values
+    return (
+        f"full histories form {10 ** float(result['mean_log_ratio']):.2f} times the mass of main "
+        f"ones; median shifts are {t_peak:+.2f} Gyr in t_peak and {sigma_t:+.2f} Gyr in sigma_t"
+    )

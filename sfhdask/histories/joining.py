@@ -4,12 +4,14 @@ from typing import Any
 
 import xarray as xr
 
+from sfhdask.catalog.sample import SampleLike
 from sfhdask.catalog.schema import Galaxies, History, as_dataset
 from sfhdask.catalog.time_grid import TimeGrid
+from sfhdask.compute.passes import Passes
 from sfhdask.errors import SfhdaskError
 from sfhdask.histories.lognormal import fit_lognormal
-from sfhdask.histories.pca import fit_pca, same_steps
-from sfhdask.passes import Passes
+from sfhdask.histories.pca import fit_pca
+from sfhdask.histories.regridding import same_steps
 
 
 def joined_fits(
@@ -41,7 +43,7 @@ def both_fits(
     lognormal: Galaxies | None,
     pca: Galaxies | None,
     history: History | None,
-    sample: xr.DataArray | None,
+    sample: SampleLike,
 ) -> Passes[tuple[dict[str, xr.Dataset], History]]:
     """As ``joined_fits``, with a default fit in place of one that was left out."""
     fits, history = joined_fits(histories, history, lognormal=lognormal, pca=pca)
@@ -50,3 +52,9 @@ def both_fits(
     if pca is None:
         fits["pca"] = yield from fit_pca.passes(histories, history=history, sample=sample)
     return fits, history
+
+
+def lacking(result: xr.Dataset) -> str:
+    """The end of a summary, for a result whose histories lacked some variables."""
+    names = result.attrs["lacks"]
+    return f"; parts are missing for lack of {', '.join(names)}" if names else ""

@@ -6,7 +6,6 @@ The solver works in z = a + b ln(t / t_final), where a = (ln t_final - T0) / tau
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,18 +13,19 @@ from scipy.special import ndtr, ndtri
 
 from sfhdask.catalog.schema import Galaxies
 from sfhdask.catalog.time_grid import YEARS_PER_GYR
+from sfhdask.compute.moments import count_flags
+from sfhdask.compute.passes import Passes
 from sfhdask.histories.fitting import FIT, fit_histories
 from sfhdask.histories.search import Curves, Retry
 from sfhdask.kernels.lognormal_curve import formed_mass
 from sfhdask.kernels.solver import COST, LARGEST, PARAMETERS
-from sfhdask.variables import Schema, Variable
+from sfhdask.options import Option, checking_options
+from sfhdask.variables import GALAXY, Schema, Variable
 
 # A rising history has no finite best fit, and a single burst has no width.
 NARROWEST, WIDEST = 0.01, 10.0  # tau
 EARLIEST_FINAL_Z = -5.0
 
-# Beyond these, in Gyr, a history sees only one tail of its fit, whose parameters run wild.
-EARLIEST_MEANINGFUL_PEAK, LATEST_MEANINGFUL_PEAK = 0.1, 30.0
 
 _HALF_WIDTH = np.sqrt(2 * np.log(2))  # of the SFR in ln t, in units of tau
 _DOUBT = 0.6
@@ -40,8 +40,9 @@ LOGNORMAL = Schema(
 )
 
 
+@checking_options
 def fit_lognormal(
-    histories: Galaxies, *, history: str = "full", weighted: bool = False
+    histories: Galaxies, *, history: str = "full", weighted: Option[bool] = False
 ) -> xr.Dataset:
     """Fit A x Phi((ln t - T0) / tau) to each galaxy's formed mass, by least squares.
 
@@ -61,11 +62,6 @@ def fit_lognormal(
     ``t_half``, ``sfr_peak``, ``formed_mass``, ``D``, ``d2`` and ``status`` (see ``FitStatus``).
     """
     return fit_histories(histories, Lognormal(), history=history, weighted=weighted)
-
-
-def has_meaningful_parameters(t_peak: Any) -> Any:
-    """False for galaxies without a fit, and where the peak is absurdly early or late."""
-    return (t_peak > EARLIEST_MEANINGFUL_PEAK) & (t_peak < LATEST_MEANINGFUL_PEAK)
 
 
 @dataclass(frozen=True)
@@ -161,3 +157,11 @@ def _as_burst(a: np.ndarray, b: np.ndarray, u: np.ndarray) -> np.ndarray:
         on_slope, edges[nearer] - ndtri(share[nearer]) * NARROWEST, edges.mean(axis=0)
     )
     return np.stack([-centre, np.ones(len(a))]) / NARROWEST
+
+
+def summarise(fits: xr.Dataset) -> Passes[str]:
+    counts = yield count_flags(fits["status"])
+    listed = ", ".join(
+        f"{count:,} {meaning.replace('_', ' ')}" for meaning, count in counts.items()
+    )
+    return f"{fits.sizes[GALAXY]:,} galaxies: {listed}"

@@ -1,10 +1,15 @@
 """Lognormal fits to mean histories: the stars in the paper's figures."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
+from sfhdask.catalog.schema import Galaxies
 from sfhdask.catalog.time_grid import YEARS_PER_GYR, TimeGrid
+from sfhdask.compute.passes import Passes
 from sfhdask.histories.lognormal import fit_lognormal
+from sfhdask.histories.pca import PCA, fit_pca
 from sfhdask.variables import GALAXY
 
 
@@ -17,3 +22,10 @@ def fit_mean_histories(shares: np.ndarray, grid: TimeGrid) -> dict[str, np.ndarr
     )
     names = "A", "T0", "tau", "t_peak", "sigma_t"
     return {name: fits[name].to_numpy().reshape(shares.shape[:-1]) for name in names}
+
+
+def pca_with_mean_peak(histories: Galaxies, **options: Any) -> Passes[xr.Dataset]:
+    """``fit_pca``, with the peak time of the lognormal fit to its mean history."""
+    pca = yield from fit_pca.passes(histories, **options)
+    fit = fit_mean_histories(pca["mean_history"].to_numpy(), TimeGrid.of(pca))
+    return pca.assign(mean_t_peak=PCA["mean_t_peak"].wrap(fit["t_peak"]))

@@ -7,13 +7,13 @@ import numpy as np
 import xarray as xr
 
 from sfhdask.catalog.schema import GALAXY_ID, Galaxies, require
+from sfhdask.compute.mapping import map_galaxies
+from sfhdask.compute.reduction import Chunk
 from sfhdask.errors import SfhdaskError, suggest
 from sfhdask.histories.builtin_models import DELAYED_EXPONENTIAL, DOUBLE_POWER_LAW
 from sfhdask.histories.fitting import Model, fit_histories
 from sfhdask.histories.lognormal import Lognormal
 from sfhdask.histories.models import HistoryModel
-from sfhdask.mapping import map_galaxies
-from sfhdask.reduction import Chunk
 from sfhdask.variables import GALAXY, Schema, Variable
 
 BUILT_IN: dict[str, Model] = {

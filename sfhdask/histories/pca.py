@@ -6,17 +6,22 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from pydantic import PositiveInt
 
+from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import DT, GALAXY_ID, TIME, Galaxies, History, as_dataset, require
 from sfhdask.catalog.time_grid import TimeGrid
+from sfhdask.compute.bins import bin_counts
+from sfhdask.compute.mapping import map_galaxies
+from sfhdask.compute.moments import principal_axes
+from sfhdask.compute.passes import Passes, in_passes
+from sfhdask.compute.reduction import Chunk, Reduction, add
 from sfhdask.errors import NotApplicableError, SfhdaskError, TooFewGalaxiesError
-from sfhdask.histories.quantities import Normalised, Quantity, Tally, sample_columns, sampled_rows
+from sfhdask.histories.quantities import Divisor, Normalised, Quantity, Tally
 from sfhdask.histories.regridding import same_steps
 from sfhdask.kernels.components import project
 from sfhdask.kernels.formed import as_float32
-from sfhdask.mapping import map_galaxies
-from sfhdask.passes import Passes, in_passes
-from sfhdask.reduction import Chunk, Reduction, add
+from sfhdask.options import Option
 from sfhdask.variables import GALAXY, Schema, Variable
 
 _COEFFICIENTS = Variable(
@@ -35,9 +40,10 @@ PCA = Schema(
     Variable("total_variance", "1", "variance summed over all times", ()),
     Variable("basis", "1", "all the principal components", ("mode", "time")),
     Variable("basis_variance", "1", "variance along each of all the components", ("mode",)),
-    Variable("n_galaxies", "1", "galaxies that define the components", (), "int64"),
-    Variable("n_empty", "1", "left out for no star formation or no final mass", (), "int64"),
-    Variable("n_invalid", "1", "left out for a negative or non-finite value", (), "int64"),
+    bin_counts("n_galaxies", "galaxies that define the components"),
+    bin_counts("n_rows", "those galaxies without their weights"),
+    bin_counts("n_empty", "left out for no star formation or no final mass"),
+    bin_counts("n_invalid", "left out for a negative or non-finite value"),
     Variable("mean_t_peak", "Gyr", "peak time of the lognormal fit to the mean history", ()),
     _COEFFICIENTS,
 )
@@ -55,30 +61,48 @@ def fit_pca(
     histories: Galaxies,
     *,
     history: History = "full",
-    n_components: int = 3,
-    sample: xr.DataArray | None = None,
-    quantity: Quantity = "formed_mass",
+    n_components: Option[PositiveInt] = 3,
+    sample: SampleLike = None,
+    quantity: Option[Quantity] = "formed_mass",
+    normalise_by: Option[Divisor | None] = None,
 ) -> Passes[xr.Dataset]:
     """The exact principal components of a sample, and every galaxy's coefficients.
 
-    ``quantity`` is the mass formed by each time or the ``"sfr"``, both over the final formed mass
-    of the ``history``, or else the main progenitor's ``"halo_mass"`` or ``"stellar_mass"`` over
-    its final value. Each component's largest entry is positive.
+    Parameters
+    ----------
+    histories, history, sample
+        The catalogue, "full" or "main", and the galaxies that define the components.
+    n_components
+        How many coefficients to give each galaxy.
+    quantity
+        The mass formed by each time or the "sfr", both over the final formed mass; or the main
+        progenitor's "halo_mass" or "stellar_mass".
+    normalise_by
+        Divide a mass by its "final" or its "peak" value. The default is the peak for halo mass.
 
-    A galaxy whose history is empty or invalid is counted and left out, and has NaN coefficients.
-    The components are found at once, in one pass. The coefficients are lazy if the input is.
+    Returns
+    -------
+    The components, each with its largest entry positive, and coefficients that are lazy if the
+    input is. A galaxy whose history is empty or invalid is counted, and has NaN coefficients.
+
+    Examples
+    --------
+    >>> pca = sfhdask.fit_pca(histories, sample=histories["stellar_mass"] > 1e9)
+    >>> pca["coefficients"].dims
+    ('galaxy', 'component')
     """
     histories = as_dataset(histories, "histories")
-    kind = Normalised.of(histories, quantity, history)
-    columns = {"values": kind.values(histories)} | sample_columns(sample)
+    kind = Normalised.of(histories, quantity, history, normalise_by)
+    columns = {"values": kind.values(histories)}
     check_n_components(n_components, kind.grid)
-    moments = Reduction(functools.partial(_tally, kind), add, name="pca-moments")
-    tally = yield moments.over_galaxies(columns)
-    if tally.moments.count <= n_components:
+    moments = Reduction(functools.partial(_tally, kind), add, name="pca-moments", picks_rows=True)
+    sample = yield from Sample.of(histories, sample)
+    tally = yield moments.over_galaxies(columns, sample=sample)
+    if tally.moments.n_rows <= n_components:
         raise TooFewGalaxiesError(
             f"A PCA of {quantity} with {n_components} components needs at least "
-            f"{n_components + 1} galaxies, and the sample has {tally.moments.count} (besides "
-            f"{tally.n_empty} empty and {tally.n_invalid} invalid histories). Widen the sample."
+            f"{n_components + 1} galaxies, and the sample has {tally.moments.n_rows} (besides "
+            f"{tally.n_empty:g} empty and {tally.n_invalid:g} invalid histories). Widen the sample."
         )
     values = diagonalise(tally, n_components) | {"component": np.arange(n_components)}
     return _with_coefficients(values | kind.grid.coords, histories, kind)
@@ -96,6 +120,7 @@ def project_pca(
         histories,
         pca.attrs.get("quantity", "formed_mass"),
         history or pca.attrs.get("history", "full"),
+        pca.attrs.get("normalise_by", "final"),
     )
     if not same_steps(kind.grid, TimeGrid.of(pca)):
         raise SfhdaskError(
@@ -130,10 +155,7 @@ def reconstruct_pca(pca: Galaxies, *, n_components: int | None = None) -> xr.Dat
 
 def diagonalise(tally: Tally, n_components: int) -> dict[str, Any]:
     """The values of a PCA. Variances are means over the galaxies, with no n - 1."""
-    variance, vectors = np.linalg.eigh(tally.moments.covariance())
-    variance, basis = np.maximum(variance[::-1], 0), vectors.T[::-1]
-    largest = np.take_along_axis(basis, abs(basis).argmax(axis=1)[:, None], axis=1)
-    basis = basis * np.sign(largest)
+    variance, basis = principal_axes(tally.moments.covariance())
     return {
         "mean_history": tally.moments.mean,
         "components": basis[:n_components],
@@ -143,14 +165,13 @@ def diagonalise(tally: Tally, n_components: int) -> dict[str, Any]:
         "basis": basis,
         "basis_variance": variance,
         "n_galaxies": tally.moments.count,
+        "n_rows": tally.moments.n_rows,
         "n_empty": tally.n_empty,
         "n_invalid": tally.n_invalid,
     }
 
 
 def check_n_components(n_components: int, grid: TimeGrid) -> None:
-    if not isinstance(n_components, int | np.integer) or n_components < 1:
-        raise SfhdaskError(f"n_components is {n_components!r}. Give a whole number of 1 or more.")
     if n_components > len(grid.time):
         raise NotApplicableError(
             f"n_components is {n_components}, and the histories have only {len(grid.time)} "
@@ -187,7 +208,7 @@ def _with_coefficients(
 
 
 def _tally(kind: Normalised, chunk: Chunk) -> Tally:
-    return kind.tally(as_float32(chunk["values"])[0], sampled_rows(chunk))
+    return kind.tally(as_float32(chunk["values"])[0], chunk.chosen, chunk.weights_at(chunk.chosen))
 
 
 def _coefficients(
@@ -202,3 +223,17 @@ def _expand(mean: np.ndarray, components: np.ndarray, chunk: Chunk) -> dict[str,
     history += mean.astype(np.float32)
     history[np.isnan(coefficients[:, 0])] = np.nan  # even with no components
     return {"history": history}
+
+
+def summarise(pca: xr.Dataset) -> str:
+    shares = pca["variance_ratio"].to_numpy()
+    line = (
+        f"{int(pca['n_rows']):,} galaxies; PC0 holds {shares[0]:.1%} of the variance and the "
+        f"first {len(shares)} hold {shares.sum():.1%}"
+    )
+    empty, invalid = float(pca["n_empty"]), float(pca["n_invalid"])
+    return (
+        f"{line}; left out {empty:,.10g} empty and {invalid:,.10g} invalid"
+        if empty or invalid
+        else line
+    )

@@ -8,13 +8,13 @@ import xarray as xr
 
 from sfhdask.catalog.schema import History, require
 from sfhdask.catalog.time_grid import TimeGrid, rates
+from sfhdask.compute.moments import Moments, principal_axes
 from sfhdask.errors import SfhdaskError, suggest
-from sfhdask.kernels.components import CUMULATIVE, MASS, RATE, history_moments
-from sfhdask.reduction import Chunk
-from sfhdask.statistics import Moments
+from sfhdask.kernels.components import CUMULATIVE, MASS, PEAK_MASS, RATE, history_moments
 from sfhdask.variables import GALAXY
 
 Quantity = Literal["formed_mass", "sfr", "halo_mass", "stellar_mass"]
+Divisor = Literal["final", "peak"]
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Tally:
     """The moments of some galaxies' normalised histories, and how many had none."""
 
     moments: Moments
-    n_empty: int
-    n_invalid: int
+    n_empty: float
+    n_invalid: float
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -40,27 +40,39 @@ class Normalised:
     quantity: Quantity
     history: History
     grid: TimeGrid
+    over: Divisor = "final"
 
     @classmethod
-    def of(cls, histories: xr.Dataset, quantity: Quantity, history: History) -> "Normalised":
+    def of(
+        cls,
+        histories: xr.Dataset,
+        quantity: Quantity,
+        history: History,
+        over: Divisor | None = None,
+    ) -> "Normalised":
         if quantity not in get_args(Quantity):
             raise SfhdaskError(
                 f"quantity is {quantity!r}. {suggest(str(quantity), get_args(Quantity))}"
             )
         is_mass = quantity in ("halo_mass", "stellar_mass")
-        return cls(quantity, "main" if is_mass else history, TimeGrid.of(histories))
+        if over == "peak" and not is_mass:
+            raise SfhdaskError(f"normalise_by is 'peak', which {quantity} cannot be. Leave it out.")
+        # A stripped satellite once had many times its final halo mass, and would rule the variance.
+        over = over or ("peak" if quantity == "halo_mass" else "final")
+        return cls(quantity, "main" if is_mass else history, TimeGrid.of(histories), over)
 
     @property
     def how(self) -> int:
-        return {"formed_mass": CUMULATIVE, "sfr": RATE}.get(self.quantity, MASS)
+        of_mass = PEAK_MASS if self.over == "peak" else MASS
+        return {"formed_mass": CUMULATIVE, "sfr": RATE}.get(self.quantity, of_mass)
 
     @property
     def attrs(self) -> dict[str, str]:
-        return {"quantity": self.quantity, "history": self.history}
+        return {"quantity": self.quantity, "history": self.history, "normalise_by": self.over}
 
     def values(self, histories: xr.Dataset) -> xr.DataArray:
         """The stored variable that it comes from."""
-        if self.how != MASS:
+        if self.how in (CUMULATIVE, RATE):
             return rates(histories, self.history)
         name = f"{self.quantity}_history"
         require(histories, [name], f"The PCA of {self.quantity}")
@@ -68,31 +80,15 @@ class Normalised:
             raise SfhdaskError(f"{name} needs the dimensions ('galaxy', 'time'). Rename them.")
         return histories[name]
 
-    def tally(self, values: np.ndarray, rows: np.ndarray) -> Tally:
-        """Of some rows of float32 values."""
-        (count, empty), mean, scatter = history_moments(values, rows, self.grid.dt, self.how)
-        return Tally(Moments(int(count), mean, scatter), int(empty), int(len(rows) - count - empty))
+    def tally(self, values: np.ndarray, rows: np.ndarray, weights: np.ndarray | None) -> Tally:
+        """Of some rows of float32 values, with those rows' weights."""
+        counts, mean, scatter = history_moments(values, rows, weights, self.grid.dt, self.how)
+        usable, empty, invalid, n_rows = counts.tolist()
+        return Tally(Moments(usable, mean, scatter, int(n_rows)), empty, invalid)
 
 
 def leading_share(scatter: np.ndarray, n_components: int = 3) -> np.ndarray:
     """At each time, the share of the variance that lies in the first components."""
-    values, vectors = np.linalg.eigh(scatter)
-    leading, total = vectors[:, -n_components:] ** 2 @ values[-n_components:], np.diag(scatter)
+    variances, axes = principal_axes(scatter)
+    leading, total = variances[:n_components] @ axes[:n_components] ** 2, np.diag(scatter)
     return np.divide(leading, total, out=np.ones_like(total), where=total > 0).clip(0, 1)
-
-
-def sample_columns(sample: xr.DataArray | None) -> dict[str, xr.DataArray]:
-    """A sample as a column, for kernels that pick its rows in place of copying them."""
-    if sample is None:
-        return {}
-    if getattr(sample, "dtype", None) != np.dtype(bool) or sample.ndim != 1:
-        raise SfhdaskError(
-            "sample must be a boolean mask with one value for each galaxy. "
-            "sfhdask.select_sample makes one."
-        )
-    return {"sample": sample}
-
-
-def sampled_rows(chunk: Chunk) -> np.ndarray:
-    """The positions in a chunk of the galaxies that ``sample_columns`` marked."""
-    return np.flatnonzero(chunk["sample"]) if "sample" in chunk else np.arange(len(chunk.rows))

@@ -8,12 +8,13 @@ import xarray as xr
 from sfhdask.catalog.description import Description
 from sfhdask.catalog.schema import GALAXY_ID, Galaxies, as_dataset, require
 from sfhdask.catalog.time_grid import YEARS_PER_GYR, TimeGrid, rates
+from sfhdask.compute.mapping import map_galaxies
+from sfhdask.compute.passes import Passes
+from sfhdask.compute.reduction import Chunk, Reduction, add
 from sfhdask.cosmology import Cosmology
 from sfhdask.errors import MissingVariableError
 from sfhdask.kernels.families import last_active_step
-from sfhdask.mapping import map_galaxies
-from sfhdask.reduction import Chunk
-from sfhdask.variables import Schema, Variable
+from sfhdask.variables import GALAXY, Schema, Variable
 
 _T_QUENCH = Variable("t_quench", "Gyr", "time of the last fall in sSFR", dtype="float32")
 QUENCHING = Schema(GALAXY_ID, _T_QUENCH)
@@ -50,3 +51,9 @@ def _quench(years: np.ndarray, ends: np.ndarray, chunk: Chunk) -> dict[str, np.n
     t_quench = np.empty(len(sfr), np.float32)
     last_active_step(sfr, mass, years, ends, t_quench)
     return {"t_quench": t_quench}
+
+
+def summarise(result: xr.Dataset) -> Passes[str]:
+    count = Reduction(lambda chunk: np.count_nonzero(chunk["t_quench"] > 0), add, name="count")
+    quenched = yield count.over_galaxies(result[["t_quench"]])
+    return f"{quenched:,} of {result.sizes[GALAXY]:,} galaxies have quenched"

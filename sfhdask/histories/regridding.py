@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from sfhdask.catalog.schema import HISTORIES, Galaxies, as_dataset
 from sfhdask.catalog.time_grid import TimeGrid
+from sfhdask.compute.mapping import map_galaxies
+from sfhdask.compute.reduction import Chunk
 from sfhdask.errors import SfhdaskError
-from sfhdask.mapping import map_galaxies
-from sfhdask.reduction import Chunk
 from sfhdask.variables import GALAXY, Schema
 
 _ROUNDING = 1e-6  # relative; times that were once float32 still count as equal

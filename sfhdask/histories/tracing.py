@@ -25,7 +25,12 @@ class Expression(np.lib.mixins.NDArrayOperatorsMixin):
         )
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
-        # An `out`, as in `x *= y`, is ignored: Python binds the name to what is returned.
+        if method != "__call__":
+            raise TypeError(f"{ufunc.__name__}.{method} cannot be applied to a parameter")
+        # `x *= y` arrives with out=x, and Python binds the name to what is returned.
+        target = options.pop("out", args[:1])
+        if options or target[0] is not args[0]:
+            raise TypeError(f"{ufunc.__name__} cannot take {', '.join(options) or 'out'}= here")
         return self.__array_function__(ufunc, (), args, {})
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:

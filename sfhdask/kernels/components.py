@@ -10,7 +10,6 @@ from sfhdask.kernels.compiler import (
     OutFloat32_2D,
     OutFloat64_1D,
     OutFloat64_2D,
-    OutInt64_1D,
     inline,
     kernel,
 )
@@ -21,8 +20,10 @@ from sfhdask.kernels.simd import (
     Lanes,
     aligned_zeros,
     load,
+    maximum,
     registers,
     splat,
+    sqrt,
     store,
     total,
     where,
@@ -32,6 +33,7 @@ from sfhdask.kernels.simd import (
 CUMULATIVE = 0  # the running sum of value x dt, over its last value
 RATE = 1  # the value, over the sum of value x dt
 MASS = 2  # the value, over the last value
+PEAK_MASS = 3  # the value, over the largest value
 
 _TILE = 1024  # galaxies whose products are summed in float32: 64 in each lane
 _AHEAD = 32  # rows asked of memory before they are needed
@@ -75,23 +77,35 @@ def normalise(values: np.ndarray, start: int, dt: np.ndarray, how: int, block: n
         last = load(block, (len(dt) - 1, 0))
         # A final mass that is next to nothing is none: the ratios' squares would overflow.
         divisor = where(last * 1e12 > divisor, last, divisor * 0)
+    if how == PEAK_MASS:
+        peak = splat(0)
+        for step in range(len(dt)):
+            peak = maximum(load(block, (step, 0)), peak)
+        divisor = where(divisor > 0, peak, divisor)
     for step in range(len(dt)):
         store(block, (step, 0), where(divisor > 0, load(block, (step, 0)) / divisor, 0))
     return divisor
 
 
 def history_moments(
-    values: np.ndarray, rows: np.ndarray, dt: np.ndarray, how: int
+    values: np.ndarray, rows: np.ndarray, weights: np.ndarray | None, dt: np.ndarray, how: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Of some rows of float32 values: [usable, empty] counts, mean and centred sum of products."""
+    """Of some rows of float32 values: their counts, mean and centred sum of products.
+
+    The counts are the weights of the usable, empty and invalid rows, and the number of usable ones.
+    """
     n_steps = len(dt)
     padded = -(-n_steps // _SIDE) * _SIDE
-    counts, mean, scatter = np.zeros(2, np.int64), np.zeros(padded), np.zeros((padded, padded))
+    counts, mean, scatter = np.zeros(4), np.zeros(padded), np.zeros((padded, padded))
     # Rows of the tile are one vector too long, or they would all compete for the same cache sets.
     tile = aligned_zeros(padded, min(_TILE, -(-len(rows) // LANES) * LANES) + LANES)
     picked, block = aligned_zeros(LANES, n_steps), aligned_zeros(n_steps, LANES)
     scratch = picked, block, tile, aligned_zeros(_TILE), np.zeros(padded)
-    _history_moments(values, rows, dt.astype(np.float32), how, *scratch, counts, mean, scatter)
+    in_lanes = np.zeros(len(rows) + LANES, np.float32)
+    in_lanes[: len(rows)] = 1 if weights is None else weights
+    _history_moments(
+        values, rows, in_lanes, dt.astype(np.float32), how, *scratch, counts, mean, scatter
+    )
     upper = np.triu(scatter[:n_steps, :n_steps])
     return counts, mean[:n_steps], upper + np.triu(upper, 1).T
 
@@ -100,6 +114,7 @@ def history_moments(
 def _history_moments(
     values: Float32_2D,
     rows: Int64_1D,
+    weights: Float32_1D,
     dt: Float32_1D,
     how: int,
     picked: OutFloat32_2D,
@@ -107,23 +122,28 @@ def _history_moments(
     tile: OutFloat32_2D,
     usable: OutFloat32_1D,
     shift: OutFloat64_1D,
-    counts: OutInt64_1D,
+    counts: OutFloat64_1D,
     mean: OutFloat64_1D,
     scatter: OutFloat64_2D,
 ) -> None:
     for first in range(0, len(rows), _TILE):
         width = min(_TILE, len(rows) - first)
-        n_usable, n_invalid = splat(0), splat(0)
+        n_usable = n_empty = n_invalid = n_rows = splat(0)
         for at in range(0, width, LANES):
             gather(values, rows, first + at, picked)
             divisor = normalise(picked, 0, dt, how, block)
-            store(usable, at, where(divisor > 0, 1, 0))
-            n_usable += where(divisor > 0, 1, 0)
-            n_invalid += where(divisor >= 0, 0, 1)
+            weight = load(weights, first + at)
+            store(usable, at, where(divisor > 0, weight, 0))
+            n_usable += where(divisor > 0, weight, 0)
+            n_empty += where((divisor >= 0) & (divisor <= 0), weight, 0)
+            n_invalid += where(divisor >= 0, 0, weight)
+            n_rows += where(divisor > 0, 1, 0)
             for step in range(len(dt)):
                 store(tile, (step, at), load(block, (step, 0)))
-        count = int(total(n_usable))
-        counts[1] += width - count - int(total(n_invalid))
+        count = float(total(n_usable))
+        counts[1] += total(n_empty)
+        counts[2] += total(n_invalid)
+        counts[3] += total(n_rows)
         if count == 0:
             continue
         # The tile joins those before it as two sets of moments do, in float64.
@@ -136,17 +156,17 @@ def _history_moments(
 
 
 @inline
-def _centre(tile: np.ndarray, step: int, usable: np.ndarray, width: int, count: int) -> float:
-    """Subtract one step's mean from its usable galaxies, and return that mean."""
+def _centre(tile: np.ndarray, step: int, usable: np.ndarray, width: int, count: float) -> float:
+    """Subtract one step's weighted mean, scale by the roots of the weights, and return the mean."""
     sums = splat(0)
     for at in range(0, width, LANES):
-        sums += load(tile, (step, at))
+        sums += load(tile, (step, at)) * load(usable, at)
     centre = np.float32(total(sums) / count)
     remainder = splat(0)
     for at in range(0, width, LANES):
-        centred = load(tile, (step, at)) - load(usable, at) * centre
-        store(tile, (step, at), centred)
-        remainder += centred
+        weight, centred = load(usable, at), load(tile, (step, at)) - centre
+        store(tile, (step, at), centred * sqrt(weight))
+        remainder += centred * weight
     return float(centre) + total(remainder) / count
 
 

@@ -2,7 +2,13 @@
 
 import numpy as np
 
-from sfhdask.kernels.compiler import Float32_1D, OutInt32_1D, OutInt64_1D, kernel
+from sfhdask.kernels.compiler import (
+    Float32_1D,
+    Float64_1D,
+    OutFloat64_1D,
+    OutInt32_1D,
+    kernel,
+)
 
 
 @kernel
@@ -11,12 +17,14 @@ def count_cells(
     x_bins: Float32_1D,
     y: Float32_1D,
     y_bins: Float32_1D,
+    weights: Float64_1D,
     cells: OutInt32_1D,
-    counts: OutInt64_1D,
+    counts: OutFloat64_1D,
 ) -> None:
     """Add pairs to a flattened table. Bins are (low edge, bins per unit, number of bins).
 
-    ``cells`` is scratch space. Pairs with a NaN go to one more count, after the table.
+    ``weights`` is empty if each pair counts once, and ``cells`` is scratch space. Pairs with a NaN
+    go to one more count, after the table.
     """
     x_low, x_scale, x_last = x_bins[0], x_bins[1], x_bins[2] - np.float32(1)
     y_low, y_scale, y_last = y_bins[0], y_bins[1], y_bins[2] - np.float32(1)
@@ -28,4 +36,4 @@ def count_cells(
             column = np.int32(min(y_last, max(zero, (ys[i] - y_low) * y_scale)))
             cells[i] = row * width + column if (xs[i] == xs[i]) & (ys[i] == ys[i]) else spare
         for i in range(len(xs)):
-            counts[np.uint32(cells[i])] += 1
+            counts[np.uint32(cells[i])] += weights[start + i] if len(weights) else 1.0

@@ -8,6 +8,7 @@ from numba import types
 from sfhdask.kernels.compiler import (
     Float32_1D,
     Float32_2D,
+    Float64_1D,
     Int64_1D,
     OutFloat32_1D,
     OutFloat32_2D,
@@ -80,19 +81,26 @@ def _ever(flags: UInt8_2D, ever: OutUInt8_1D) -> None:
         ever[galaxy] = seen
 
 
-def sum_positive(mass: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The sum and the number of positive masses at each step, among some rows."""
+def sum_positive(mass: np.ndarray, rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """The weighted sum and number of positive masses at each step, among some rows."""
     sums = np.zeros((2, mass.shape[1]))
-    _sum_positive(np.ascontiguousarray(mass, np.float32), rows, sums)
+    _sum_positive(
+        np.ascontiguousarray(mass, np.float32),
+        rows,
+        np.ones(len(rows)) if weights is None else weights,
+        sums,
+    )
     return sums
 
 
 @kernel
-def _sum_positive(mass: Float32_2D, rows: Int64_1D, sums: OutFloat64_2D) -> None:
+def _sum_positive(
+    mass: Float32_2D, rows: Int64_1D, weights: Float64_1D, sums: OutFloat64_2D
+) -> None:
     total, count = sums[0], sums[1]
-    for row in rows:
-        history = mass[row]
+    for i in range(len(rows)):
+        history, weight = mass[rows[i]], weights[i]
         for step in range(len(history)):
-            total[step] += history[step] if history[step] > 0 else 0.0
+            total[step] += weight * history[step] if history[step] > 0 else 0.0
         for step in range(len(history)):
-            count[step] += history[step] > 0
+            count[step] += weight if history[step] > 0 else 0.0

@@ -36,7 +36,7 @@ CURRENT, _PREVIOUS, _EARLIER, _STEPPED, N_MIXTURES = range(5)
 OUTCOME, STEPS, LIKELIHOOD, _PHASE, _CYCLE_LIKELIHOOD, _LAST_GAIN, _REACH, N_PROGRESS = range(8)
 RUNNING, CONVERGED, OUT_OF_STEPS, COLLAPSED = range(4)
 _FIRST_STEP, _SECOND_STEP, _LEAP = range(3)
-_LEAP_WORTH = 16  # on a flat ridge, a cycle with a leap gains about this many times more
+_LEAP_WORTH = 16  # on a flat ridge, a leap (an extrapolation) multiplies the gain by about this
 # The rule that it follows. The rest of that array is the ridge added to each variance.
 _TOLERANCE, _MOST_STEPS, _ACCELERATE, _LEAST_WEIGHT = range(4)
 
@@ -123,9 +123,9 @@ def _advance(
     if phase != _LEAP:
         progress[LIKELIHOOD] = likelihood
         gain = likelihood - progress[_CYCLE_LIKELIHOOD]
-        if not rule[_ACCELERATE]:  # else a loss ends the run too: rounding has taken over
+        if not rule[_ACCELERATE]:  # plain EM loses likelihood only to rounding, so that ends it
             gain = abs(gain)
-        # A cycle that lost its leap gains little anywhere, so the one before it counts too.
+        # If the extrapolation was rejected the gain is small, so the last cycle's counts too.
         gain += min(progress[_LAST_GAIN], _LEAP_WORTH * gain) if progress[_LAST_GAIN] else 0
         if not is_sound:
             progress[OUTCOME] = COLLAPSED
@@ -137,7 +137,7 @@ def _advance(
             return
 
     if phase == _LEAP and not (is_sound and likelihood >= progress[LIKELIHOOD]):
-        progress[_REACH] /= 4  # and go on from the plain step that the leap set out from
+        progress[_REACH] /= 4  # extrapolate less far, and go back to the last plain step
     else:
         _maximise(sums, weight, factors, rule, mixtures[_STEPPED])
         if phase == _LEAP:
@@ -147,7 +147,7 @@ def _advance(
             progress[_LAST_GAIN] = likelihood - progress[_CYCLE_LIKELIHOOD]
         progress[_CYCLE_LIKELIHOOD] = likelihood
 
-    # A run never ends on a leap, since only an M step keeps the rows' mean and covariance.
+    # A run always ends on an M step, since an extrapolation does not keep the rows' moments.
     leaps = phase == _SECOND_STEP and steps + 2 <= rule[_MOST_STEPS]
     _move(mixtures, progress, factors, leaps)
     goes_on = phase == _FIRST_STEP and rule[_ACCELERATE] > 0

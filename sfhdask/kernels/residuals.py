@@ -86,30 +86,32 @@ def pca_curves(
 def sum_residuals(
     true: Float32_3D,
     fitted: Float32_3D,
-    formed: Float32_2D,
+    weights: Float32_2D,
     centre: Float32_1D,
     sums: OutFloat32_3D,
     d2: OutFloat32_2D,
     D: OutFloat32_2D,
 ) -> None:
-    """Write each galaxy's d2 and D, and add those with a positive ``formed`` to ``sums``.
+    """Write each galaxy's d2 and D, and add it to ``sums`` if it has a positive weight.
 
     With x = true - fitted - centre, the sums on (4, time, lane) are of x, of 1 where x > 0, of x^2
     where x > 0, and of x^2 elsewhere.
     """
     offsets, n_above, squares_above, squares_below = sums[0], sums[1], sums[2], sums[3]
-    for block in range(len(formed)):
-        is_kept = load(formed, (block, 0)) > 0
+    for block in range(len(weights)):
+        weight = load(weights, (block, 0))
+        is_kept = weight > 0
         squares, largest = splat(0), splat(0)
         for step in range(len(centre)):
             residual = load(true, (block, step, 0)) - load(fitted, (block, step, 0))
             squares += residual * residual
             largest = maximum(abs(residual), largest)
             x = where(is_kept, residual - centre[step], 0)
-            _add(offsets, step, x)
-            _add(n_above, step, where(x > 0, 1, 0))
-            _add(squares_above, step, where(x > 0, x * x, 0))
-            _add(squares_below, step, where(x > 0, 0, x * x))
+            weighted = weight * x
+            _add(offsets, step, weighted)
+            _add(n_above, step, where(x > 0, weight, 0))
+            _add(squares_above, step, where(x > 0, weighted * x, 0))
+            _add(squares_below, step, where(x > 0, 0, weighted * x))
         store(d2, (block, 0), squares)
         store(D, (block, 0), largest)
 
@@ -127,15 +129,15 @@ def count_by_components(
     """Count the galaxies whose final SFR is low when only the first n modes are kept.
 
     ``modes`` is on (group, time, mode), in groups of ``MODES_AT_ONCE``. The rows of
-    ``galaxies`` are the true final SFR, the highest SFR that is low, and the factor from ``formed``
-    to an SFR. ``counts`` on (2, n, lane) are of SFRs up to ``floor`` and of other low ones.
+    ``galaxies`` are the true final SFR, the highest SFR that is low, the factor from ``formed`` to
+    an SFR, and the weight. ``counts`` on (2, n, lane) are of SFRs up to ``floor``, and low ones.
     Modes are taken away from the truth, weakest first, so that keeping all of them is exact.
     """
     quiescent, green = counts[0], counts[1]
     coefficients = registers(MODES_AT_ONCE)
     for block in range(len(formed)):
         sfr, ceiling = load(galaxies, (block, 0, 0)), load(galaxies, (block, 1, 0))
-        mass = load(formed, (block, 0))
+        mass, weight = load(formed, (block, 0)), load(galaxies, (block, 3, 0))
         scale = where(mass > 0, mass, np.nan) * load(galaxies, (block, 2, 0))
         for group in range(len(modes) - 1, -1, -1):
             weights, first = modes[group], group * MODES_AT_ONCE
@@ -147,5 +149,5 @@ def count_by_components(
                     coefficients[i] += centred * weights[step, i]
             for i in range(MODES_AT_ONCE - 1, -1, -1):
                 sfr -= scale * coefficients[i] * (weights[-1, i] - weights[-2, i])
-                _add(quiescent, first + i, where(sfr <= floor, 1, 0))
-                _add(green, first + i, where((sfr > floor) & (sfr < ceiling), 1, 0))
+                _add(quiescent, first + i, where(sfr <= floor, weight, 0))
+                _add(green, first + i, where((sfr > floor) & (sfr < ceiling), weight, 0))

@@ -1,10 +1,10 @@
 """Make a mock catalogue and take every step on it."""
 
-from sfhdask.catalog.mock import write_mock
 from sfhdask.errors import SfhdaskError
-from sfhdask.pipeline.cluster import start_cluster
-from sfhdask.pipeline.registry import all_steps
+from sfhdask.pipeline.cluster.choosing import command_cluster
 from sfhdask.pipeline.run import run
+from sfhdask.pipeline.steps import STEPS
+from sfhdask.sources.mock import write_mock
 from sfhdask.store.location import PathLike, locate
 from sfhdask.store.record import read_record
 from sfhdask.store.results import RESULTS
@@ -21,10 +21,12 @@ def demo(
     for store in (catalog, results):
         if not _is_free_or_mock(store):
             raise SfhdaskError(f"{store} is not from a mock, so it is kept. Choose another --out.")
-    with start_cluster(workers, scheduler):
+    with command_cluster(workers, scheduler):
         write_mock(catalog, galaxies=galaxies, overwrite=True)
         print(f"Wrote a mock catalogue of {galaxies:,} galaxies to {catalog}.")
-        run(catalog, out=folder, steps=list(all_steps()), overwrite=True)
+    run(
+        catalog, out=folder, steps=list(STEPS), workers=workers, scheduler=scheduler, overwrite=True
+    )
 
 
 def _is_free_or_mock(store: str) -> bool:

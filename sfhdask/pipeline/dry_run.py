@@ -7,10 +7,10 @@ from typing import Any
 import xarray as xr
 from dask.utils import format_bytes
 
+from sfhdask.compute.reduction import chunk_lengths
 from sfhdask.pipeline.cluster.settings import BATCH_SYSTEMS
 from sfhdask.pipeline.job import Job, load_job
-from sfhdask.pipeline.plan import Plan, Task
-from sfhdask.reduction import chunk_lengths
+from sfhdask.pipeline.plan import Plan, PlannedStep
 from sfhdask.store.location import PathLike, is_local
 from sfhdask.store.output import first_change
 from sfhdask.store.record import Record, read_record
@@ -57,7 +57,7 @@ def _plan(plan: Plan) -> list[str]:
     ]
     lines.append("Samples:")
     for name, spec in plan.samples.items():
-        keys = [f"{key} = {value}" for key, value in spec.model_dump(exclude_none=True).items()]
+        keys = [f"{key} = {value}" for key, value in spec.given.items()]
         lines.append(f"  {name}: {', '.join([f'{plan.histories[name]} histories', *keys])}")
     lines.append(f"Results:   {url}")
     if change := first_change(record, plan.recipes(), plan.premises()):
@@ -66,6 +66,7 @@ def _plan(plan: Plan) -> list[str]:
     width = max(len(task.group) for task in plan.tasks)
     lines += [f"  {task.group:{width}}  {_state(task, plan, record)}" for task in plan.tasks]
 
+    lines += [f"Not used:  {what}" for what in plan.unused(plan.job.chosen_steps)]
     disk = format_bytes(sum(_bytes(task, plan) for task in plan.tasks))
     read = {task.step.group for task in plan.tasks}.intersection(groups)
     chunk = max((_chunk_bytes(groups[name]) for name in read), default=0)
@@ -77,7 +78,7 @@ def _plan(plan: Plan) -> list[str]:
     ]
 
 
-def _state(task: Task, plan: Plan, record: Record) -> str:
+def _state(task: PlannedStep, plan: Plan, record: Record) -> str:
     if plan.galaxies(task.step.group) is None:
         return f"skipped: the catalogue has no {task.step.group}"
     stored = record.groups.get(task.group)
@@ -87,7 +88,7 @@ def _state(task: Task, plan: Plan, record: Record) -> str:
     return size
 
 
-def _bytes(task: Task, plan: Plan) -> int:
+def _bytes(task: PlannedStep, plan: Plan) -> int:
     galaxies = plan.galaxies(task.step.group)
     return 0 if galaxies is None else galaxies.sizes[GALAXY] * task.step.bytes_per_galaxy
 

@@ -33,20 +33,20 @@ class IngestTable(BaseModel):
 
     @model_validator(mode="after")
     def _check(self) -> "IngestTable":
-        from sfhdask.catalog.ingest.source import reader_of
+        from sfhdask.sources.ingest.source import reader_of
 
         reader_of(self.format).options.checked(self.model_extra or {})
         return self
 
     def files(self) -> list[Path]:
-        from sfhdask.catalog.ingest.files import find_files
-        from sfhdask.catalog.ingest.source import reader_of
+        from sfhdask.sources.ingest.files import find_files
+        from sfhdask.sources.ingest.source import reader_of
 
         return find_files(self.inputs, reader_of(self.format).pattern)
 
     def write(self, catalog: str, *, overwrite: bool) -> None:
         """Make or finish the catalogue. ``overwrite`` replaces it only if it is out of date."""
-        from sfhdask.catalog.ingest import ingest
+        from sfhdask.sources.ingest import ingest
 
         options = self.model_extra or {}
         try:

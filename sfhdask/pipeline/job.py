@@ -1,25 +1,26 @@
 """A job: the catalogue, samples, steps and cluster of a run, from a TOML file or from options."""
 
 import re
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
-    NonNegativeFloat,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from sfhdask.catalog.samples import SampleSpec
+from sfhdask.catalog.cuts import Cut
+from sfhdask.catalog.region import Limits, Region
 from sfhdask.catalog.schema import History
+from sfhdask.catalog.selecting import SampleSpec
 from sfhdask.errors import SfhdaskError
+from sfhdask.options import MassFloor, Options, checked_by, validated
 from sfhdask.pipeline.cluster.settings import ClusterSettings
 from sfhdask.pipeline.ingest_table import IngestTable
-from sfhdask.pipeline.registry import all_steps, find_step, with_implied
-from sfhdask.pipeline.validation import read_job_file, validated
+from sfhdask.pipeline.job_file import read_job_file
+from sfhdask.pipeline.step import Step
+from sfhdask.pipeline.steps import STEPS, find_step, with_implied
 from sfhdask.store.location import PathLike, locate
 from sfhdask.store.results import RESULTS
 
@@ -27,38 +28,31 @@ DEFAULT_SAMPLE = "default"
 DEFAULT_OUT = "sfhdask-results"
 
 
-class Sample(SampleSpec):
+class JobSample(SampleSpec):
     history: History | None = None
 
 
-class Job(BaseModel):
+class Job(Options):
     """A field that is None takes a default which depends on the catalogue."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     catalog: str
     out: str
     ingest: IngestTable | None = None
     steps: tuple[str, ...] | None = None
     history: History | None = None
-    min_stellar_mass: NonNegativeFloat | None = None
+    min_stellar_mass: MassFloor | None = None
+    where: Annotated[str, checked_by(Cut)] | None = None
+    region: Annotated[Limits, checked_by(Region)] | None = None
     seed: int = Field(0, ge=0, lt=2**32)
-    samples: dict[str, Sample] = {}
-    options: dict[str, Any] = {}
-    """Each chosen step's ``Options``."""
+    samples: dict[str, JobSample] = Field(default_factory=dict)
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Each step's ``Options``."""
     cluster: ClusterSettings = ClusterSettings()
 
     @field_validator("out")
     @classmethod
     def _the_folder(cls, out: str) -> str:
         return out.removesuffix(f"/{RESULTS}")
-
-    @field_validator("min_stellar_mass")
-    @classmethod
-    def _not_a_logarithm(cls, mass: float | None) -> float | None:
-        if mass and mass < 100:
-            raise SfhdaskError(f"{mass:g} looks like a logarithm. Give Msun, such as 1e9, or 0.")
-        return mass
 
     @field_validator("steps", mode="before")
     @classmethod
@@ -69,12 +63,12 @@ class Job(BaseModel):
     @classmethod
     def _known(cls, steps: tuple[str, ...] | None) -> tuple[str, ...] | None:
         if steps == ():
-            raise SfhdaskError(f"None is named. Choose from: {', '.join(all_steps())}.")
+            raise SfhdaskError(f"None is named. Choose from: {', '.join(STEPS)}.")
         return steps and tuple(find_step(name.lower()).name for name in steps)
 
     @field_validator("samples")
     @classmethod
-    def _named_as_folders(cls, samples: dict[str, Sample]) -> dict[str, Sample]:
+    def _named_as_folders(cls, samples: dict[str, JobSample]) -> dict[str, JobSample]:
         for name in samples:
             is_unique = [other.lower() for other in samples].count(name.lower()) == 1
             if not (is_unique and re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", name, re.ASCII)):
@@ -87,7 +81,7 @@ class Job(BaseModel):
     @model_validator(mode="after")
     def _with_every_option(self, info: ValidationInfo) -> Self:
         context = (info.context or {}) | {"samples": list(self.samples) or [DEFAULT_SAMPLE]}
-        for name in [*self.options, *self.chosen_steps]:
+        for name in dict.fromkeys([*self.options, *self.steps_with_options]):
             model, table = find_step(name).options, self.options.get(name, {})
             self.options[name] = validated(model, table, within=("options", name), context=context)
         return self
@@ -95,8 +89,21 @@ class Job(BaseModel):
     @property
     def chosen_steps(self) -> list[str]:
         """Those named, or else the default ones and any that has options."""
-        defaults = [name for name, step in all_steps().items() if step.by_default]
+        defaults = [name for name, step in STEPS.items() if step.by_default]
         return with_implied(self.steps or [*defaults, *self.options])
+
+    @property
+    def steps_with_options(self) -> list[str]:
+        """The chosen ones, and any whose options they borrow."""
+        return [
+            *self.chosen_steps,
+            *filter(None, (STEPS[name].borrows for name in self.chosen_steps)),
+        ]
+
+    def options_of(self, step: Step) -> dict[str, Any]:
+        return dict(self.options[step.name]) | (
+            dict(self.options[step.borrows]) if step.borrows else {}
+        )
 
 
 def load_job(

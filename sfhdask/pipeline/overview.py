@@ -4,7 +4,6 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any
 
 import xarray as xr
 
@@ -16,7 +15,7 @@ from sfhdask.store.results import results_url
 
 
 @dataclass(frozen=True)
-class Part:
+class Section:
     title: str
     facts: Mapping[str, str]
     variables: list[tuple[str, str, str, str]]
@@ -25,7 +24,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Overview:
-    parts: list[Part]
+    parts: list[Section]
 
     def text(self, *, variables: bool = False) -> str:
         lines = []
@@ -67,19 +66,20 @@ def labelled(label: str, text: str, width: int) -> str:
     return f"  {label}".ljust(width) + textwrap.indent(text, " " * width)[width:]
 
 
-def _parts(tree: xr.DataTree) -> Iterator[Part]:
+def _parts(tree: xr.DataTree) -> Iterator[Section]:
     said: dict[str, str] = {}
     for node in filter(lambda node: node.has_data, tree.subtree):
         dataset, group = node.to_dataset(), node.path.lstrip("/")
-        origin = _origin(Description.from_attrs(dataset.attrs))
+        known = Description.from_attrs(dataset.attrs)
+        origin = known.facts() if known.source_format or known.is_mock else {}
         facts = {label: text for label, text in origin.items() if said.get(label) != text}
         said |= origin  # groups mostly agree
         if found := tree.attrs.get("summaries", {}).get(group):
             facts["found"] = found
         variables = [_row(str(name), variable) for name, variable in dataset.variables.items()]
-        yield Part(f"{group}: {_extent(dataset)}".removesuffix(": "), facts, variables)
+        yield Section(f"{group}: {_extent(dataset)}".removesuffix(": "), facts, variables)
     for group, reason in tree.attrs.get("skipped", {}).items():
-        yield Part(f"{group}: skipped", {"because": reason}, [])
+        yield Section(f"{group}: skipped", {"because": reason}, [])
 
 
 def _row(name: str, variable: xr.Variable) -> tuple[str, str, str, str]:
@@ -100,24 +100,3 @@ def _extent(dataset: xr.Dataset) -> str:
     if len(redshifts) > 5:
         return f"{text} at {len(redshifts)} redshifts from {redshifts[0]} to {redshifts[-1]}"
     return f"{text} at z = {', '.join(redshifts)}" if redshifts else text
-
-
-def _origin(known: Description) -> dict[str, str]:
-    if not (known.source_format or known.is_mock):
-        return {}
-    names = known.source_files
-    source = f"{known.source_format}, {names[0] if len(names) == 1 else f'{len(names):,} files'}"
-    lines = {
-        "source": "mock data" if known.is_mock else source,
-        "simulation": known.simulation,
-        "cosmology": known.cosmology and _pairs(vars(known.cosmology)),
-        "volume": f"{known.volume:.6g} Mpc^3" if known.volume else "not recorded (see --volume)",
-        "halo mass": known.halo_mass_definition,
-        "left out": "; ".join(f"{count:,} {why}" for why, count in known.left_out.items()),
-        "options": _pairs(known.options),
-    }
-    return {label: text for label, text in lines.items() if text}
-
-
-def _pairs(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} = {v}" for name, v in values.items() if v not in (None, [], {}))

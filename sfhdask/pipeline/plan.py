@@ -1,29 +1,27 @@
 """Turn a job and its catalogue into the groups to write, each with what it depends on."""
 
 import graphlib
+import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
-from sfhdask.catalog.description import Description
-from sfhdask.catalog.samples import SampleSpec
-from sfhdask.catalog.schema import Group, History, require
+from sfhdask.catalog.schema import Group, History, default_history, require
 from sfhdask.catalog.store import open_catalog
 from sfhdask.errors import SfhdaskError
-from sfhdask.pipeline.job import DEFAULT_SAMPLE, Job, Sample
-from sfhdask.pipeline.registry import find_step, with_implied
+from sfhdask.pipeline.job import DEFAULT_SAMPLE, Job, JobSample
+from sfhdask.pipeline.job_samples import Choice, as_stated, floored
 from sfhdask.pipeline.step import Step
+from sfhdask.pipeline.steps import find_step, with_implied
 from sfhdask.store.fingerprint import fingerprints
 from sfhdask.store.reading import finished_record
 from sfhdask.store.record import Recipe
 
-DEFAULT_FLOOR = 1e9  # Msun; unresolved dwarfs outnumber the rest, and would rule every statistic
-
 
 @dataclass(frozen=True)
-class Task:
+class PlannedStep:
     """One step for one sample, or for all the samples that can share it."""
 
     group: str
@@ -42,9 +40,15 @@ class Plan:
         self.steps = [find_step(name) for name in job.chosen_steps]
         self.demanded = with_implied(job.steps or (), brought=False)
         """Steps that the user asked for by name, with those that they need."""
-        specs = job.samples or {DEFAULT_SAMPLE: Sample()}
+        specs = job.samples or {DEFAULT_SAMPLE: JobSample()}
         self.histories = {name: self._history(spec) for name, spec in specs.items()}
-        self.samples = {name: self._floored(spec) for name, spec in specs.items()}
+        self.stated = {name: as_stated(spec, job) for name, spec in specs.items()}
+        """Each sample with the job's own cuts, which is what the population's steps take."""
+        self.samples = {
+            name: floored(spec, job, self.galaxies("histories"))
+            for name, spec in self.stated.items()
+        }
+        """The same with the default floor, for the statistics of histories."""
         self.groups = {
             sample: {step.name: self._group(step, sample) for step in self.steps}
             for sample in specs
@@ -55,90 +59,102 @@ class Plan:
     def galaxies(self, group: Group) -> xr.Dataset | None:
         return self.catalog[group].to_dataset() if group in self.catalog.children else None
 
+    def choice(self, step: Step, sample: str) -> Choice:
+        """The galaxies that a step takes for a sample."""
+        specs = self.samples if step.group == "histories" and step.is_floored else self.stated
+        return Choice(step.group, json.dumps(specs[sample].given))
+
     @property
-    def sampled_group(self) -> Group | None:
-        """The rows that samples are drawn from, if any step takes one."""
-        groups = (step.group for step in self.steps if step.per_sample)
-        return next((group for group in groups if group in self.catalog.children), None)
+    def sampling_steps(self) -> list[Step]:
+        """Those that take a sample, of a group that the catalogue has."""
+        return [s for s in self.steps if s.takes_sample and s.group in self.catalog.children]
 
     def resolved_job(self) -> dict[str, Any]:
-        """The job with nothing left to a default, in the form of a job file."""
-        samples = {
-            name: spec.model_dump(exclude_none=True) | {"history": self.histories[name]}
-            for name, spec in self.samples.items()
-        }
-        options = {s.name: self.job.options[s.name].model_dump(mode="json") for s in self.steps}
-        return self.job.model_dump(
-            mode="json", include={"catalog", "out", "ingest", "seed"}, exclude_none=True
-        ) | {
-            "steps": list(options),
-            "min_stellar_mass": 0,  # each sample now holds its own
-            "samples": samples,
-            "options": options,
+        """The job with its defaults filled in, in the form of a job file."""
+        kept = {"catalog", "out", "ingest", "seed", "min_stellar_mass", "where", "region"}
+        specs = self.job.samples or {DEFAULT_SAMPLE: JobSample()}
+        return self.job.model_dump(mode="json", include=kept, exclude_none=True) | {
+            "steps": [step.name for step in self.steps],
+            "samples": {
+                name: spec.given | {"history": self.histories[name]} for name, spec in specs.items()
+            },
+            "options": {step.name: self._options(step.name) for step in self.steps},
             "cluster": self.job.cluster.model_dump(exclude_unset=True, exclude_none=True),
         }
 
     def recipes(self) -> dict[str, Recipe]:
         return {
             task.group: {
-                "options": self.job.options[task.step.name].model_dump(mode="json"),
-                "earlier steps": sorted(task.inputs),
+                "options": self._options(task.step.name) | self._options(task.step.borrows),
+                "inputs": sorted(task.inputs),
             }
             for task in self.tasks
         }
 
     def premises(self) -> dict[str, Any]:
         """All else that decides results. Later runs may add steps, samples and variables."""
-        premises: dict[str, Any] = {"seed": self.job.seed, "first sample": next(iter(self.samples))}
         record = finished_record(self.job.catalog, "catalog")
         groups = {name: group for name, group in record.groups.items() if group.finished}
-        premises["catalogue"] = sorted(groups)
-        for name, group in groups.items():
-            found = fingerprints(self.job.catalog, name, group)
-            premises |= {f"catalogue ({part})": value for part, value in found.items()}
-        for name, spec in self.samples.items():
-            premises[f"history for the sample {name!r}"] = self.histories[name]
-            if self.sampled_group:
-                premises[f"selection for the sample {name!r}"] = spec.model_dump(exclude_none=True)
-        return premises
+        samples: dict[str, Any] = {name: {"history": kind} for name, kind in self.histories.items()}
+        for name, premise in samples.items():
+            if self.sampling_steps:
+                premise["stated"] = self.stated[name].given
+            if any(step.group == "histories" for step in self.sampling_steps):
+                premise["histories"] = self.samples[name].given
+        return {
+            "seed": self.job.seed,
+            "first_sample": next(iter(samples)),
+            "catalog_groups": sorted(groups),
+            "catalog": {
+                name: fingerprints(self.job.catalog, name, g) for name, g in groups.items()
+            },
+            "samples": samples,
+        }
 
-    def _history(self, sample: Sample) -> History:
+    def unused(self, stored: Collection[str]) -> list[str]:
+        """What the job sets to no effect, given the steps that have results."""
+        job, steps = self.job, [step for step in self.steps if step.name in stored]
+        in_use = {name for step in steps for name in (step.name, step.borrows)}
+        unused = [
+            f"the options of {name}, since that step did not run"
+            for name, options in job.options.items()
+            if options.model_fields_set and name not in in_use
+        ]
+        if not any(step.takes_sample for step in steps):
+            keys = "samples", "min_stellar_mass", "where", "region"
+            unused += [f"{key}, since no step took a sample" for key in keys if getattr(job, key)]
+        names_history = job.history or any(spec.history for spec in job.samples.values())
+        if names_history and not any("history" in step.parameters for step in steps):
+            unused.append("history, since no step took one")
+        if job.seed and not any("seed" in step.parameters or step.takes_sample for step in steps):
+            unused.append("seed, since no step drew anything")
+        return unused
+
+    def _options(self, step: str | None) -> dict[str, Any]:
+        return self.job.options[step].model_dump(mode="json") if step else {}
+
+    def _history(self, sample: JobSample) -> History:
         histories = self.galaxies("histories") or xr.Dataset()
         chosen = sample.history or self.job.history
         if chosen and histories and any(step.group == "histories" for step in self.steps):
             require(histories, [f"sfr_{chosen}"], f"The {chosen} history of {self.job.catalog}")
-        only_main = "sfr_main" in histories and "sfr_full" not in histories
-        return chosen or ("main" if only_main else "full")
-
-    def _floored(self, sample: Sample) -> SampleSpec:
-        """With the floor that the job gives, or the default unless the sample sets its own."""
-        floor = self.job.min_stellar_mass
-        galaxies = self.galaxies(self.sampled_group or "histories") or xr.Dataset()
-        sets_its_own = sample.recipe or "stellar_mass" in sample.columns
-        if floor is None and "stellar_mass" in galaxies and not sets_its_own:
-            resolved = Description.from_attrs(galaxies.attrs).resolved_stellar_mass
-            floor = max(DEFAULT_FLOOR, resolved or 0)
-        where = sample.where
-        if floor:
-            cut = f"stellar_mass > {np.format_float_scientific(floor, trim='-')}"
-            where = f"({where}) and {cut}" if where else cut
-        return SampleSpec.model_validate(sample.model_dump(exclude={"history"}) | {"where": where})
+        return chosen or default_history(histories)
 
     def _owner(self, step: Step, sample: str) -> str:
         """The first of the samples that share a step's result."""
-        if step.per_sample:
+        if step.group == "population" and not step.takes_sample:
+            return next(iter(self.samples))
+        if step.group == "population":
+            return next(name for name, spec in self.stated.items() if spec == self.stated[sample])
+        if step.takes_sample:
             return sample
-        history = self.histories[sample]
-        sharing = (
-            n for n, h in self.histories.items() if step.group != "histories" or h == history
-        )
-        return next(sharing)
+        return next(name for name, kind in self.histories.items() if kind == self.histories[sample])
 
     def _group(self, step: Step, sample: str) -> str:
         owner = self._owner(step, sample)
         return step.name if owner == next(iter(self.samples)) else f"samples/{owner}/{step.name}"
 
-    def _ordered_tasks(self) -> list[Task]:
+    def _ordered_tasks(self) -> list[PlannedStep]:
         tasks = {
             self.groups[sample][step.name]: self._task(step, sample)
             for sample in self.samples
@@ -148,13 +164,13 @@ class Plan:
         waits = {g: [*t.inputs.values(), *t.other_history.values()] for g, t in tasks.items()}
         return [tasks[group] for group in graphlib.TopologicalSorter(waits).static_order()]
 
-    def _task(self, step: Step, sample: str) -> Task:
+    def _task(self, step: Step, sample: str) -> PlannedStep:
         groups, history = self.groups[sample], self.histories[sample]
         inputs = {name: groups[name] for name in step.needs + step.uses if name in groups}
         other = next((name for name, kind in self.histories.items() if kind != history), None)
-        shared = [name for name in step.needs if not find_step(name).per_sample]
+        shared = [name for name in step.needs if not find_step(name).takes_sample]
         others = {n: self.groups[other][n] for n in shared} if other and step.both_histories else {}
-        return Task(groups[step.name], step, sample, history, inputs, others)
+        return PlannedStep(groups[step.name], step, sample, history, inputs, others)
 
     def _check_catalog(self) -> None:
         for step in self.steps:
@@ -163,6 +179,7 @@ class Plan:
                     f"The step {step.name} needs {step.group}, which {self.job.catalog} lacks. "
                     "Leave the step out, or ingest files that hold them."
                 )
-        if self.sampled_group and (galaxies := self.galaxies(self.sampled_group)):
-            for name, spec in self.samples.items():
-                require(galaxies, spec.columns, f"The sample {name!r}")
+        # The histories have the most columns. A group that lacks one has its steps skipped.
+        sampled = sorted({step.group for step in self.sampling_steps} or self.catalog.children)
+        for name, spec in self.stated.items():
+            require(self.catalog[sampled[0]].to_dataset(), spec.columns, f"The sample {name!r}")

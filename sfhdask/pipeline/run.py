@@ -6,26 +6,27 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import distributed
 import xarray as xr
 
 from sfhdask.catalog.schema import History
+from sfhdask.compute.passes import finish
+from sfhdask.compute.progress import current_client
 from sfhdask.errors import SfhdaskError
-from sfhdask.passes import finish
-from sfhdask.pipeline.cluster import connect
+from sfhdask.pipeline.cluster.choosing import working_on
 from sfhdask.pipeline.execution import Execution
 from sfhdask.pipeline.job import Job, load_job
 from sfhdask.pipeline.overview import labelled
 from sfhdask.pipeline.plan import Plan
-from sfhdask.progress import current_client
 from sfhdask.store.files import OUR_PAGE, REPORT, holds_ours
 from sfhdask.store.location import PathLike, filesystem
 from sfhdask.store.lock import locked
 from sfhdask.store.output import Output, OutputExistsError
-from sfhdask.store.results import RESULTS, open_results
+from sfhdask.store.results import RESULTS, open_results, sample_lines
 from sfhdask.store.writing import as_json
+from sfhdask.variables import GALAXY
 
 PERFORMANCE_REPORT = "performance.html"
+_ROWS_OF_A_SHORT_RUN = 4_000_000  # it ends before anyone has opened a dashboard
 _OUR_PERFORMANCE_REPORT = b"<title>Dask Performance Report</title>"
 
 
@@ -41,11 +42,28 @@ def run(
     overwrite: bool = False,
     **keys: Any,
 ) -> xr.DataTree:
-    """Analyse a catalogue, or run a TOML job file, into ``out``, and open the results.
+    """Analyse a catalogue, or run a TOML job file, and open the results.
 
-    Options replace a job file's keys, and any other key (``samples``, ``options``, ``cluster``,
-    ``seed``, ``catalog``) may be given too. The work runs on the current Dask client, unless
-    there is none or this call names a cluster.
+    The work runs on the current Dask client, unless there is none or this call names a cluster.
+
+    Parameters
+    ----------
+    source, out
+        A catalogue or a job file, and the folder for results.zarr and report.html.
+    steps, history, min_stellar_mass, **keys
+        Keys of a job file, which they replace. The others are ``where``, ``region``, ``samples``,
+        ``options``, ``cluster``, ``seed`` and ``catalog``.
+    workers, scheduler
+        How many cores of this machine to use, or a running cluster to join.
+    overwrite
+        Replace results that are complete, or were made in another way.
+
+    Examples
+    --------
+    >>> results = sfhdask.run("mock.zarr", out="fits", steps="quenching")
+      quenching ...
+    >>> list(results.children)
+    ['quenching']
     """
     job = load_job(
         source,
@@ -61,7 +79,7 @@ def run(
     with contextlib.ExitStack() as stack:
         # Otherwise the cluster starts later, so that no mistake comes to light only after a queue.
         if client is None and (job.ingest or job.cluster.kind == "mpi"):
-            client = stack.enter_context(connect(job.cluster))
+            client = stack.enter_context(working_on(job.cluster, is_long=True))
         if job.ingest:
             job.ingest.write(job.catalog, overwrite=overwrite)
         plan = Plan(job)
@@ -79,7 +97,8 @@ def _store_and_report(plan: Plan, output: Output, client: Any) -> None:
     job = plan.job
     report = f"{job.out}/{REPORT}"
     has_report = holds_ours(report, OUR_PAGE)
-    with _cluster(job, client):
+    rows = sum(group.sizes[GALAXY] for group in plan.catalog.children.values())
+    with _cluster(job, client, is_long=rows > _ROWS_OF_A_SHORT_RUN):
         output.find_pending()
         if output.is_complete and has_report:
             raise OutputExistsError(output.url)
@@ -106,14 +125,16 @@ def _write_report(folder: str) -> None:
 
 
 @contextlib.contextmanager
-def _cluster(job: Job, client: Any) -> Iterator[None]:
+def _cluster(job: Job, client: Any, is_long: bool) -> Iterator[None]:
     settings, page = job.cluster, f"{job.out}/{PERFORMANCE_REPORT}"
     with contextlib.ExitStack() as stack:
         if settings.performance_report:
             holds_ours(page, _OUR_PERFORMANCE_REPORT)
         if client is None:
-            stack.enter_context(connect(settings))
+            stack.enter_context(working_on(settings, is_long=is_long))
         if settings.performance_report:
+            import distributed
+
             stack.enter_context(distributed.performance_report(page, mode="inline"))
         yield
 
@@ -123,9 +144,8 @@ def summary(results: xr.DataTree) -> str:
     notes, lines = results.attrs, []
     texts, reasons = dict(notes["summaries"]), dict(notes.get("skipped", {}))
     for name, sample in notes["samples"].items():
-        if "size" in sample:
-            chosen = f"{sample['size']:,} in all ({sample['selection']})"
-            lines.append(f"\nSample {name}, {sample['history']} histories: {chosen}")
+        if contents := sample_lines(sample):
+            lines.append(f"\nSample {name}: {'; '.join(contents)}")
         width, skipped = max(map(len, sample["groups"])) + 4, defaultdict(list)
         for step, group in sample["groups"].items():  # a shared step is under its first sample only
             if group in reasons:
@@ -133,4 +153,5 @@ def summary(results: xr.DataTree) -> str:
             elif group in texts:
                 lines.append(labelled(step, texts.pop(group), width))
         lines += [f"  Skipped {', '.join(steps)}.\n    {why}" for why, steps in skipped.items()]
+    lines += [f"Not used: {what}." for what in notes.get("unused", ())]
     return "\n".join([*lines, ""])

@@ -15,6 +15,8 @@ from sfhdask.plot.lines import LINE_TOTALS
 from sfhdask.plot.predictions import HOST_MASS, frame_function, function_axis
 from sfhdask.plot.sources import Result, entries, known, nearest, one
 
+__all__ = ["compared_densities", "compared_functions", "compared_lines", "compared_means"]
+
 
 def compared_means(
     comparison: Result, *, redshift: float | None = None, ax: Target = None

@@ -23,6 +23,8 @@ from sfhdask.plot.canvas import (
 )
 from sfhdask.plot.sources import Result, Results, one, several
 
+__all__ = ["binned_components", "principal_components", "variance_left"]
+
 _MEANS = {
     "formed_mass": labels.FORMED,
     "sfr": "SFR / formed mass [1/Gyr]",

@@ -12,6 +12,8 @@ from sfhdask.plot.binned import bulk, logarithmic, steps, widest
 from sfhdask.plot.canvas import Target, describe, legend, line_style, panels
 from sfhdask.plot.sources import Results, several
 
+__all__ = ["a0_distribution", "full_vs_main", "mass_distributions", "time_distributions"]
+
 LATEST = 30
 """Gyr. The stored bin beyond it holds everything later, so it is counted and not drawn."""
 
@@ -60,7 +62,9 @@ def _distributions(relations: Results, dims: Sequence[str], target: Target) -> n
         title = ""
         if is_time:
             late = [float(c[c[dim] > LATEST].sum() / c.sum()) for c in counted.values()]
-            title = f"{'up to ' * (len(late) > 1)}{max(late):.1%} are later than {LATEST} Gyr"
+            title = (
+                f"{'up to ' if len(late) > 1 else ''}{max(late):.1%} are later than {LATEST} Gyr"
+            )
         describe(ax, labels.axis(dim), labels.share_per(dim), title)
     legend(axes)
     return axes

@@ -7,6 +7,8 @@ from sfhdask.plot.binned import bulk, outline, steps
 from sfhdask.plot.canvas import SHADE, Target, describe, legend, line_style, panels
 from sfhdask.plot.sources import Result, one
 
+__all__ = ["example_fits", "history_models"]
+
 
 def example_fits(
     examples: Result,
@@ -41,7 +43,7 @@ def example_fits(
             title = f"log mass {np.log10(mass):.1f}, {title}"
         is_last_row, is_first_column = index >= len(axes) - 3, index % 3 == 0
         y = labels.FORMED if cumulative else labels.axis("sfr")
-        describe(ax, labels.TIME * is_last_row, y * is_first_column, title)
+        describe(ax, labels.TIME if is_last_row else "", y if is_first_column else "", title)
     legend(axes)
     return axes
 
@@ -50,11 +52,11 @@ def history_models(model_summary: Result, *, ax: Target = None) -> np.ndarray:
     """Each model's largest residuals, and how often it is the best by BIC."""
     result = one(model_summary, "model_summary", "D_counts", "n_best")
     axes = panels(ax, 2, size=(3.8, 2.4))
-    span, total = bulk(result["D_counts"], "log_D"), int(result["n_best"].sum())
+    span, total = bulk(result["D_counts"], "log_D"), float(result["n_best"].sum())
     for index, model in enumerate(result["model"].to_numpy()):
         style = line_style(index) | {"label": _name(model)}
         steps(axes[0], result["D_counts"][index], span, n_galaxies=total, total=total, **style)
-        bar = axes[1].bar(index, int(result["n_best"][index]) / total, color=style["color"])
+        bar = axes[1].bar(index, float(result["n_best"][index]) / total, color=style["color"])
         axes[1].bar_label(bar, fmt="{:.0%}", fontsize="small")
     axes[1].set(xticks=[], ylim=(0, 1.1))
     describe(axes[0], f"{labels.LOG} D", "share of galaxies per dex")

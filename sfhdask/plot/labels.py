@@ -59,13 +59,15 @@ def literal(name: Any) -> str:
     """Text that matplotlib neither reads as mathematics nor hides from a legend."""
     text = " ".join(str(name).split())
     text = text if len(text) <= _LONGEST else f"{text[:19]}…{text[-20:]}"
-    return "\N{ZERO WIDTH SPACE}" * text.startswith("_") + text.replace("$", r"\$")
+    if text.startswith("_"):
+        text = f"\N{ZERO WIDTH SPACE}{text}"
+    return text.replace("$", r"\$")
 
 
 def symbol(name: str) -> str:
-    if name.removeprefix("log_") in _SYMBOLS:
-        return "log " * name.startswith("log_") + _SYMBOLS[name.removeprefix("log_")]
-    return literal(name)
+    if name.startswith("log_") and name[4:] in _SYMBOLS:
+        return f"log {_SYMBOLS[name[4:]]}"
+    return _SYMBOLS.get(name) or literal(name)
 
 
 def units(text: str) -> str:
@@ -79,7 +81,8 @@ def axis(name: str, unit: str | None = None, *, log: bool = False) -> str:
     """The label of a quantity. A known name that starts with ``log_`` is a logarithm."""
     if name.startswith("log_") and name[4:] in _SYMBOLS:
         name, log = name[4:], True
-    return f"{LOG} " * log + symbol(name) + units(_UNITS.get(name, "1") if unit is None else unit)
+    label = symbol(name) + units(_UNITS.get(name, "1") if unit is None else unit)
+    return f"{LOG} {label}" if log else label
 
 
 def property_axis(result: xr.Dataset, name: str) -> str:

@@ -22,6 +22,8 @@ from sfhdask.plot.canvas import (
 )
 from sfhdask.plot.sources import Result, Results, known, one, several
 
+__all__ = ["importance", "learning_scores", "predicted_stellar_masses", "true_vs_predicted"]
+
 _TARGETS = "stellar_mass", "a0", "t_peak", "sfr_peak"
 _COEFFICIENTS = "a0", "a1", "a2"
 
@@ -79,7 +81,7 @@ def learning_scores(
                 min(ax.get_xlim()[0], 0), 1.05 * (1 if score == "correlation" else ax.get_xlim()[1])
             )
             ax.locator_params("x", nbins=4)
-            unit = " [dex]" * (score != "correlation" and target not in _COEFFICIENTS)
+            unit = " [dex]" if score != "correlation" and target not in _COEFFICIENTS else ""
             describe(ax, score.replace("_", " ") + unit, title=labels.symbol(target))
         row[0].set_yticks(range(len(inputs)), [_inputs(name) for name in inputs])
     legend(axes)

@@ -17,6 +17,8 @@ from sfhdask.plot.predictions import (
 )
 from sfhdask.plot.sources import Result, known, one
 
+__all__ = ["line_intensities", "luminosity_functions", "luminosity_per_halo"]
+
 LINE_TOTALS = {
     "intensity": f"{labels.LOG} mean intensity [Jy/sr]",
     "shot_noise": f"{labels.LOG} shot noise [Jy² Mpc³/sr²]",

@@ -28,6 +28,8 @@ from sfhdask.plot.canvas import (
 )
 from sfhdask.plot.sources import Result, known, nearest, one
 
+__all__ = ["bic_curves", "components_per_bin", "corner", "variance_per_bin"]
+
 _GRID = 100
 _DRAWS = 2000  # from each component
 _HOST_MASS = labels.axis("log_host_halo_mass")
@@ -165,7 +167,7 @@ def _bin_name(cell: xr.Dataset) -> str:
 
 def _components(cell: xr.Dataset) -> str:
     count = int(cell["n_components"])
-    return f"{count} component{'s' * (count != 1)}"
+    return f"{count} component{('' if count == 1 else 's')}"
 
 
 def _chosen_bin(

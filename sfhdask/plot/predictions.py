@@ -28,6 +28,8 @@ from sfhdask.plot.canvas import (
 )
 from sfhdask.plot.sources import Result, known, nearest, one
 
+__all__ = ["cosmic_densities", "halo_occupation", "property_functions", "scaling_relations"]
+
 HOST_MASS = labels.axis("log_host_halo_mass")
 
 _FEWEST_ROWS = 10  # in a bin whose residual says more about the model than about chance

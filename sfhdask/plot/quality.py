@@ -23,6 +23,8 @@ from sfhdask.plot.canvas import (
 )
 from sfhdask.plot.sources import Result, Results, one, several
 
+__all__ = ["final_sfr", "fit_errors", "green_valley", "mass_sfr_plane", "residuals"]
+
 _NAMES = {"pca": "PCA"}
 _DIEMER_SHARE = 0.15  # of Illustris galaxies have D above 0.05
 

@@ -23,6 +23,14 @@ from sfhdask.plot.canvas import (
 from sfhdask.plot.distributions import without_late
 from sfhdask.plot.sources import Result, Results, one, several
 
+__all__ = [
+    "correlations",
+    "halo_mass_at_peak",
+    "joint_components",
+    "t_peak_vs_a0",
+    "width_relation",
+]
+
 _COHN_PREFACTOR, _COHN_EXPONENT = 0.68, 1.62
 _LONG_TAIL = 0.01  # extrapolated peaks and widths run on far beyond the rest
 

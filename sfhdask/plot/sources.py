@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import xarray as xr
 
-from sfhdask.errors import MissingVariableError, SfhdaskError, suggest
+from sfhdask.errors import MissingVariableError, check_known
 from sfhdask.plot.labels import literal
 from sfhdask.store.results import of_sample
 
@@ -49,14 +49,13 @@ def several(given: Results, step: str, *variables: str) -> dict[str, xr.Dataset]
 def entries(comparison: xr.Dataset, dim: str) -> dict[str, xr.Dataset]:
     """The sides of a comparison."""
     sides = (comparison.isel({dim: index}) for index in range(comparison.sizes[dim]))
-    return {f"{side[dim].item()}{' (mock)' * bool(side['is_mock'])}": side for side in sides}
+    return {side[dim].item() + (" (mock)" if side["is_mock"] else ""): side for side in sides}
 
 
 def known(result: xr.Dataset, dim: str, names: Sequence[str] | None = None) -> list[str]:
     """These labels, which the result must have, or by default all that it has."""
     present = result[dim].to_numpy().tolist()
-    for name in set(names or ()).difference(present):
-        raise SfhdaskError(f"The result has no {dim} {name!r}. {suggest(name, present)}")
+    check_known(names or (), present, f"The result has no {dim}")
     return list(names or present)
 
 

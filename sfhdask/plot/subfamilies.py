@@ -25,6 +25,14 @@ from sfhdask.plot.canvas import (
 )
 from sfhdask.plot.sources import Result, one
 
+__all__ = [
+    "family_histories",
+    "family_profiles",
+    "family_properties",
+    "two_families",
+    "variance_changes",
+]
+
 Split = tuple[str, int | None]
 """A parameter and a number of families, or the name of a split at given edges and None."""
 

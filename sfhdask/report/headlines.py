@@ -13,7 +13,7 @@ _FULL_BIN = 200  # galaxies
 
 
 @dataclass(frozen=True)
-class Table:
+class HeadlineTable:
     title: str
     heads: list[str]
     rows: list[list[str]]
@@ -34,7 +34,7 @@ def _power_law(relations: xr.Dataset) -> str:
 
 
 def _late_peaks(relations: xr.Dataset) -> str:
-    return f"{int(relations['n_late_peak']) / int(relations['n_galaxies']):.1%}"
+    return f"{float(relations['n_late_peak'] / relations['n_galaxies']):.1%}"
 
 
 def _variance(count: int) -> Callable[[xr.Dataset], str]:
@@ -59,7 +59,7 @@ Row = tuple[str, str, Callable[[xr.Dataset], str], str]
 """A title, the step that has the number, how to get it, and the published value."""
 
 _HISTORIES: tuple[Row, ...] = (
-    ("Galaxies", "pca", lambda pca: f"{int(pca['n_galaxies']):,}", ""),
+    ("Galaxies", "pca", lambda pca: f"{int(pca.get('n_rows', pca['n_galaxies'])):,}", ""),
     ("Variance in PC0", "pca", _variance(1), "81% to 88%"),
     ("Variance in three components", "pca", _variance(3), "at least 97%"),
     ("Correlation of a0 and t_peak", "relations", _correlation("a0", "t_peak"), "-0.70 to -0.75"),
@@ -101,7 +101,7 @@ _ZHANG = (
 )
 
 
-def headlines(results: xr.DataTree) -> list[Table]:
+def headlines(results: xr.DataTree) -> list[HeadlineTable]:
     samples = {name: of_sample(results, name) for name in results.attrs["samples"]}
     descriptions = results.attrs["descriptions"]
     cohn = _COHN if _is_like_cohn(results, descriptions.get("histories", {})) else ""
@@ -118,7 +118,7 @@ def headlines(results: xr.DataTree) -> list[Table]:
 
 def _table(
     title: str, rows: tuple[Row, ...], columns: Mapping[str, xr.DataTree], paper: str, note: str
-) -> Table:
+) -> HeadlineTable:
     """The published column is there only with a note on what it describes."""
     lines = []
     for name, step, number, published in rows:
@@ -127,8 +127,8 @@ def _table(
             for view in columns.values()
         ]
         if any(cells):
-            lines.append([name, *cells, *[published] * bool(note)])
-    return Table(title, ["", *columns, *[paper] * bool(note)], lines, note)
+            lines.append([name, *cells, *([published] if note else [])])
+    return HeadlineTable(title, ["", *columns, *([paper] if note else [])], lines, note)
 
 
 def _is_like_cohn(results: xr.DataTree, description: Mapping[str, Any]) -> bool:

@@ -173,7 +173,8 @@ def _families_by(parameter: str, words: str, figure: int) -> tuple[Exhibit, Exhi
         Exhibit(
             f"profiles-{name}", "family_profiles", plot.family_profiles,
             f"Growth of the families by {words}",
-            "Each kind of history over its final value, with its standard deviation, and where "
+            "Each kind of history over its final value (a halo's over its peak), with its standard "
+            "deviation, and where "
             f"the galaxies end. Cohn's Fig. {figure}.",
             options,
         ),

@@ -6,9 +6,10 @@ from typing import Any
 
 import xarray as xr
 
+from sfhdask.catalog.description import Description
 from sfhdask.report.headlines import headlines
+from sfhdask.store.results import sample_lines
 
-_MOST_FILES = 4
 _NOT_FITTED = {
     "no_logarithm": "with a property that is zero, negative or not finite",
     "early_peak": "that peak before 0.1 Gyr",
@@ -17,6 +18,7 @@ _NOT_FITTED = {
     "no_weight": "without weight",
     "outside_bins": "outside the bins",
     "no_halo_mass": "without a host halo mass",
+    "outside_region": "outside the region",
 }
 _COUNTED = {
     "n_empty": "with an empty history",
@@ -39,7 +41,7 @@ def opening(results: xr.DataTree) -> dict[str, Any]:
         if is_mock
         else first.get("simulation") or _file(notes["catalog"]),
         "is_mock": is_mock,
-        "facts": list(_facts(notes, first)),
+        "facts": list(_facts(notes, first | _volume_in_use(results))),
         "tables": headlines(results),
         "summaries": {
             _step_name(g): notes["summaries"][g] for g in groups if g in notes["summaries"]
@@ -49,29 +51,26 @@ def opening(results: xr.DataTree) -> dict[str, Any]:
     }
 
 
+def _volume_in_use(results: xr.DataTree) -> dict[str, Any]:
+    """That of the densities, which a region or an option may have set."""
+    steps = [step for step in ("predictions", "mixtures") if step in results.children]
+    return {"volume": results[steps[0]].attrs.get("volume")} if steps else {}
+
+
 def _facts(notes: Mapping[Any, Any], description: Mapping[str, Any]) -> Notes:
     yield "Catalogue", notes["catalog"]
-    if files := description.get("source_files"):
-        more = f" and {len(files) - _MOST_FILES:,} more" * (len(files) > _MOST_FILES)
-        yield "Source", f"{description['source_format']}: {', '.join(files[:_MOST_FILES])}{more}"
     yield "Rows", ", ".join(f"{count:,} in {group}" for group, count in notes["galaxies"].items())
-    if cosmology := description.get("cosmology"):
-        yield "Cosmology", ", ".join(f"{name} = {value}" for name, value in cosmology.items())
-    volume = description.get("volume")
-    yield "Volume", f"{volume:,.0f} comoving Mpc³" if volume else "not known"
-    if definition := description.get("halo_mass_definition"):
-        yield "Halo masses", definition
-    if options := description.get("options"):
-        yield "Read with", "; ".join(f"{k} = {v}" for k, v in options.items() if v not in ([], {}))
+    for label, text in Description.from_attrs(description).facts().items():
+        if label != "left out":  # which has a section of its own
+            yield label.capitalize(), text
     for group, text in notes["summaries"].items():
         if group.rpartition("/")[2] == "lognormal":
             yield f"Fits: {_step_name(group)}", text
     for name, sample in notes["samples"].items():
-        if "size" in sample:
-            yield (
-                f"Sample {name}",
-                f"{sample['size']:,} {sample['history']} histories: {sample['selection']}",
-            )
+        for line in sample_lines(sample):
+            yield f"Sample {name}", line
+    for text in notes.get("unused", ()):
+        yield "Not used", text
 
 
 def _left_out(results: xr.DataTree) -> Notes:
@@ -83,7 +82,7 @@ def _left_out(results: xr.DataTree) -> Notes:
     for node in results.descendants:
         step = _step_name(node.path.lstrip("/"))
         counts = {
-            name: int(node[name]) for name in _COUNTED if name in node and not node[name].dims
+            name: node[name].item() for name in _COUNTED if name in node and not node[name].dims
         }
         counts |= {why: n for why, n in node.attrs.get("rows", {}).items() if why != "fitted"}
         if any(counts.values()):
@@ -93,7 +92,7 @@ def _left_out(results: xr.DataTree) -> Notes:
 
 
 def _listed(counts: Mapping[str, int], words: Mapping[str, str]) -> str:
-    return "; ".join(f"{n:,} {words.get(why, why)}" for why, n in counts.items() if n) + "."
+    return "; ".join(f"{n:,.10g} {words.get(why, why)}" for why, n in counts.items() if n) + "."
 
 
 def _step_name(group: str) -> str:

@@ -1,10 +1,13 @@
 """Read and write a store's files whole."""
 
+import contextlib
+import io
 import json
 import re
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -14,7 +17,7 @@ from sfhdask.store.location import filesystem, is_local
 METADATA = "zarr.json"
 REPORT = "report.html"
 OUR_PAGE = b'<meta name="generator" content="sfhdask'
-PARTIAL = re.compile(r"\w+\.[0-9a-f]{32}\.partial")
+PARTIAL = re.compile(r".+\.[0-9a-f]{32}\.partial")
 """The name of a file that is being written, by this module or by Zarr."""
 
 
@@ -26,21 +29,32 @@ def read_bytes(url: str) -> np.ndarray:
     return content
 
 
-def write_bytes(url: str, *parts: bytes) -> None:
-    """Replace a file so that no reader ever sees a part of it."""
-    if not is_local(url):
+@contextlib.contextmanager
+def replacing(url: str) -> Iterator[BinaryIO]:
+    """A file to write, which takes its name only when it is whole."""
+    if not is_local(url):  # an upload appears whole or not at all
+        content = io.BytesIO()
+        yield content
         fs, path = filesystem(url)
-        return fs.pipe_file(path, b"".join(parts))
-    partial = Path(url).with_suffix(f".{uuid.uuid4().hex}.partial")
+        fs.pipe_file(path, content.getvalue())
+        return
+    partial = Path(f"{url}.{uuid.uuid4().hex}.partial")
     try:
         partial.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.writelines(parts)
+        with partial.open("xb") as file:
+            yield file
         partial.replace(url)
     except OSError as error:
+        if error.errno is None or error.filename not in (None, str(partial)):
+            raise
         raise OSError(error.errno, error.strerror, url) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_bytes(url: str, *parts: bytes) -> None:
+    with replacing(url) as file:
+        file.writelines(parts)
 
 
 def holds_ours(url: str, signature: bytes) -> bool:

@@ -1,20 +1,14 @@
 """Tell whether a store's contents have changed, without reading them."""
 
-import hashlib
-import json
 from typing import Any
 
 from sfhdask.store.array import CHECKSUM_BYTES, CheckedArray
+from sfhdask.store.digest import digest
 from sfhdask.store.location import filesystem
 from sfhdask.store.reading import open_group
 from sfhdask.store.record import GroupRecord
 
 _NOT_CONTENT = ("sfhdask_version", "format_version", "source_files")
-
-
-def digest(value: Any) -> str:
-    """A short name for a JSON value."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def array_digest(url: str) -> str:
@@ -25,11 +19,11 @@ def array_digest(url: str) -> str:
     return digest([end.hex() for end in ends])
 
 
-def fingerprints(url: str, name: str, group: GroupRecord) -> dict[str, str]:
+def fingerprints(url: str, name: str, group: GroupRecord) -> dict[str, Any]:
     """A digest of a group's attributes and of each variable, which copying or mending keeps."""
     dataset = open_group(url, name, group.variables)
     attrs = {key: value for key, value in dataset.attrs.items() if key not in _NOT_CONTENT}
-    found = {f"{name} attributes": digest(attrs)}
+    found = {}
     for variable in map(str, dataset.variables):
         location = f"{url}/{name}/{variable}"
         if variable in group.variables:
@@ -39,5 +33,11 @@ def fingerprints(url: str, name: str, group: GroupRecord) -> dict[str, str]:
         else:  # added by the user, so perhaps without checksums
             fs, path = filesystem(location)
             value = digest([fs.ukey(file) for file in fs.find(path)])
-        found[f"{name}/{variable}"] = value
-    return found
+        found[variable] = value
+    return {"attributes": digest(attrs), "variables": found}
+
+
+def changed_variables(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """Those that two ``fingerprints`` of a group share, and in which they differ."""
+    earlier = then["variables"]
+    return [name for name, value in now["variables"].items() if earlier.get(name, value) != value]

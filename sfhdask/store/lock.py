@@ -6,22 +6,22 @@ at once on its own machine, and elsewhere after it has gone a lease without bein
 """
 
 import contextlib
-import hashlib
 import itertools
 import os
 import random
 import re
 import socket
-import sys
 import threading
 import time
 import uuid
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
-from sfhdask.errors import SfhdaskError
+from sfhdask.errors import SfhdaskError, SfhdaskWarning
+from sfhdask.store.digest import digest
 from sfhdask.store.location import filesystem, reaching
 
 LEASE_SECONDS = 30.0
@@ -113,10 +113,11 @@ class Lock:
 
     def _is_renewed(self, claim: str, host: str) -> bool:
         """Watch the contents and not the dates, since machines' clocks differ."""
-        print(
+        warnings.warn(
             f"A command on {host} locked {self.url}. "
             f"Watching for up to {LEASE_SECONDS:.0f} s whether it is still running.",
-            file=sys.stderr,
+            SfhdaskWarning,
+            stacklevel=1,
         )
         before = self._fs.cat_file(claim)
         for _ in range(_RENEWALS_PER_LEASE):
@@ -145,4 +146,4 @@ def _process_space() -> str:
     """Equal for commands that see each other's process IDs: same user, machine and container."""
     namespace = Path("/proc/self/ns/pid").resolve().name
     identity = socket.gethostname(), namespace, psutil.Process().username()
-    return hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
+    return digest(repr(identity).encode())[:8]

@@ -8,16 +8,20 @@ from typing import Any
 import xarray as xr
 
 from sfhdask import __version__
+from sfhdask.compute.passes import Passes, finish, together
 from sfhdask.errors import DamagedStoreError, SfhdaskError
-from sfhdask.passes import Passes, finish, together
+from sfhdask.store.digest import digest
 from sfhdask.store.files import PARTIAL, remove_metadata, remove_partial_files
-from sfhdask.store.fingerprint import array_digest, digest
+from sfhdask.store.fingerprint import array_digest, changed_variables
 from sfhdask.store.location import PathLike, filesystem, locate
 from sfhdask.store.lock import Lock, locked
 from sfhdask.store.reading import open_group
 from sfhdask.store.record import GroupRecord, Kind, Recipe, Record, read_record
 from sfhdask.store.writing import as_json, damaged_chunks, write_group
 from sfhdask.variables import GALAXY
+
+_VERSION = "sfhdask_version"
+_PREMISES = {"seed": "seed", "first_sample": "first sample", "catalog_groups": "catalogue"}
 
 
 class OutputExistsError(SfhdaskError):
@@ -86,6 +90,10 @@ class Output:
         change = first_change(self._record, recipes, self.premises)
         if change and not overwrite:
             raise OutputExistsError(self.url, change)
+        self._is_older = any(
+            group.recipe and group.recipe[_VERSION] != __version__
+            for group in self._record.groups.values()
+        )
         self._replacing = overwrite and (self._record.complete or change is not None)
 
     @property
@@ -102,6 +110,8 @@ class Output:
         """Verify what is already stored, so as to keep the groups that are whole."""
         intact = finish(together({name: self._is_intact(name) for name in self._recipes}))
         self.pending = [name for name in self._recipes if not intact[name]]
+        if self._is_older and not (self._replacing or self.is_complete):
+            raise OutputExistsError(self.url, "an earlier sfhdask, so this one cannot mend it")
 
     def write(self, name: str, dataset: xr.Dataset) -> Passes[None]:
         self._begin()
@@ -170,7 +180,7 @@ class Output:
             self._record.notes, self._record.premises = {}, {}
             for group in groups.values():
                 group.recipe = None
-        self._record.premises |= self.premises
+        self._record.premises = _merged(self._record.premises, self.premises)
         self._record.notes |= as_json(self.notes)
         self._save()
         for name in [name for name, group in groups.items() if group.recipe is None]:
@@ -222,20 +232,49 @@ def first_change(
 ) -> str | None:
     """In words, one way in which what is stored differs from what is now asked for."""
     recipes, premises = _as_recorded(recipes), as_json(premises)
-    for name, earlier in record.premises.items():
-        if premises.get(name, earlier) != earlier:
-            return f"a different {name}"
+    if change := _changed_premise(record.premises, premises):
+        return change
     for name, group in record.groups.items():
         # Results can gain steps, whereas a catalogue's groups all come from one recipe.
         if group.recipe is None or (name not in recipes and record.kind == "results"):
             continue
-        if change := _difference(group.recipe, recipes.get(name) or next(iter(recipes.values()))):
+        earlier, wanted = group.recipe, recipes.get(name) or next(iter(recipes.values()))
+        if record.kind == "catalog" and record.complete and earlier[_VERSION] != __version__:
+            # A catalogue of an earlier release stands, if the options that both know agree.
+            shared = earlier.keys() & wanted.keys() - {_VERSION}
+            earlier, wanted = ({key: r[key] for key in shared} for r in (earlier, wanted))
+        if change := _difference(earlier, wanted):
             return f"{change} for {name}"
     return None
 
 
+def _changed_premise(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
+    """Later runs may add samples and variables, but change none that an earlier one had."""
+    for key, words in _PREMISES.items():
+        if key in earlier and earlier[key] != now.get(key, earlier[key]):
+            return f"a different {words}"
+    for name in sorted(earlier.get("catalog", {}).keys() & now.get("catalog", {}).keys()):
+        then, found = earlier["catalog"][name], now["catalog"][name]
+        if then["attributes"] != found["attributes"]:
+            return f"a different catalogue ({name} attributes)"
+        if changed := changed_variables(then, found):
+            return f"a different catalogue ({name}/{changed[0]})"
+    for name, sample in earlier.get("samples", {}).items():
+        for key, value in now.get("samples", {}).get(name, {}).items():
+            if sample.get(key, value) != value:
+                what = "history" if key == "history" else "selection"
+                return f"a different {what} for the sample {name!r}"
+    return None
+
+
+def _merged(earlier: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """Of nested tables that agree wherever both have a key."""
+    shared = [key for key, value in now.items() if isinstance(value, dict) and key in earlier]
+    return earlier | now | {key: _merged(earlier[key], now[key]) for key in shared}
+
+
 def _as_recorded(recipes: Mapping[str, Recipe]) -> dict[str, Recipe]:
-    return {name: as_json(r) | {"sfhdask_version": __version__} for name, r in recipes.items()}
+    return {name: as_json(r) | {_VERSION: __version__} for name, r in recipes.items()}
 
 
 def _difference(old: Any, new: Any, name: str = "") -> str | None:

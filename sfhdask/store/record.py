@@ -6,8 +6,9 @@ from typing import Any, Literal
 from sfhdask.errors import DamagedStoreError, SfhdaskError
 from sfhdask.store.files import read_metadata, write_group_metadata
 from sfhdask.store.location import filesystem, reaching
+from sfhdask.store.version_1 import upgraded_record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Kind = Literal["catalog", "results", "comparison"]
 Recipe = dict[str, Any]
@@ -38,6 +39,7 @@ class Record:
             attributes = read_metadata(url)["attributes"]  # a user may have added some
         except FileNotFoundError:
             attributes = {}
+        self.format_version = FORMAT_VERSION
         write_group_metadata(url, attributes | {"sfhdask": asdict(self)}, consolidate=self.complete)
 
 
@@ -52,6 +54,7 @@ def read_record(url: str) -> Record | None:
         if stored is None:
             return None
         if stored["format_version"] <= FORMAT_VERSION:
+            stored = upgraded_record(stored) if stored["format_version"] == 1 else stored
             groups = {name: GroupRecord(**group) for name, group in stored["groups"].items()}
             return Record(**stored | {"groups": groups})
     except (ValueError, TypeError, KeyError, AttributeError) as error:

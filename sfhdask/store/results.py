@@ -1,5 +1,8 @@
 """Open what ``sfhdask run`` wrote."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import xarray as xr
 
 from sfhdask.errors import SfhdaskError, suggest
@@ -39,3 +42,13 @@ def of_sample(results: xr.DataTree, sample: str) -> xr.DataTree:
         attrs[note] = {step: by_group[g] for step, g in groups.items() if g in by_group}
     steps = {s: results[g].to_dataset() for s, g in groups.items() if f"/{g}" in results.groups}
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **steps})
+
+
+def sample_lines(sample: Mapping[str, Any]) -> list[str]:
+    """What a run's notes say that a sample holds, of the histories and of the population."""
+    lines = []
+    if "size" in sample:
+        lines.append(f"{sample['size']:,} {sample['history']} histories ({sample['selection']})")
+    if population := sample.get("population"):
+        lines.append(f"{population['size']:,} rows of the population ({population['selection']})")
+    return lines

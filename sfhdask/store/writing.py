@@ -10,9 +10,9 @@ import xarray as xr
 from dask.delayed import Delayed
 
 from sfhdask import __version__
+from sfhdask.compute.passes import Passes
+from sfhdask.compute.reduction import Chunk, Reduction, add, chunk_lengths
 from sfhdask.errors import DamagedStoreError
-from sfhdask.passes import Passes
-from sfhdask.reduction import Chunk, Reduction, add, chunk_lengths
 from sfhdask.store.array import CheckedArray
 from sfhdask.store.files import remove_metadata, write_group_metadata
 from sfhdask.store.record import FORMAT_VERSION
@@ -26,7 +26,7 @@ def write_group(url: str, group: str, dataset: xr.Dataset, *, resume: bool) -> P
     """
     location = f"{url}/{group}"
     remove_metadata(location)
-    variables, attrs = xr.conventions.encode_dataset_coordinates(dataset)
+    variables, attrs = _naming_coordinates(dataset)
     per_galaxy = {str(name): v for name, v in variables.items() if GALAXY in v.dims}
     for name, variable in variables.items():
         if name not in per_galaxy:
@@ -41,6 +41,20 @@ def write_group(url: str, group: str, dataset: xr.Dataset, *, resume: bool) -> P
         write_group_metadata(f"{url}/{parent}", {})
     attrs = attrs | {"format_version": FORMAT_VERSION, "sfhdask_version": __version__}
     write_group_metadata(location, as_json(attrs))
+
+
+def _naming_coordinates(dataset: xr.Dataset) -> tuple[dict[str, xr.Variable], dict[str, Any]]:
+    """Variables and attributes that list the coordinates in the way that xarray reads back."""
+    variables = {str(name): v.copy(deep=False) for name, v in dataset.variables.items()}
+    auxiliary = sorted(str(name) for name in dataset.coords if name not in dataset.dims)
+    unlisted = set(auxiliary)
+    for name in map(str, dataset.data_vars):
+        dims = set(variables[name].dims)
+        if own := [other for other in auxiliary if dims.issuperset(variables[other].dims)]:
+            variables[name].attrs["coordinates"] = " ".join(own)
+            unlisted.difference_update(own)
+    listed = {"coordinates": " ".join(sorted(unlisted))} if unlisted else {}
+    return variables, dataset.attrs | listed
 
 
 def _write_galaxies(location: str, variables: dict[str, Any], resume: bool) -> Passes[None]:

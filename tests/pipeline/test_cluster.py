@@ -13,9 +13,10 @@ import xarray as xr
 from threadpoolctl import threadpool_info
 
 import sfhdask
-from sfhdask import SfhdaskError, progress
-from sfhdask.passes import compute
-from sfhdask.reduction import Reduction, add
+from sfhdask import SfhdaskError
+from sfhdask.compute import progress
+from sfhdask.compute.passes import compute
+from sfhdask.compute.reduction import Reduction, add
 
 LOOPBACK_ONLY = """
 import sys

@@ -10,7 +10,7 @@ import zarr
 import sfhdask
 from sfhdask import SfhdaskError, open_results
 from sfhdask.errors import DamagedStoreError
-from sfhdask.pipeline.registry import all_steps
+from sfhdask.pipeline.steps import STEPS
 from sfhdask.store.array import CheckedArray
 from tests.pipeline.support import assert_same_results
 
@@ -168,7 +168,7 @@ def test_a_catalogue_that_changes_during_the_run_is_noticed(run, catalog, tmp_pa
         zarr.open_array(catalog / "histories/sfr_full", mode="r+")[300, 7] = 123
         return "edited"
 
-    all_steps()["total"] = dataclasses.replace(all_steps()["total"], summary=edit)
+    STEPS["total"] = dataclasses.replace(STEPS["total"], summary=edit)
     with pytest.raises(SfhdaskError, match="changed during the run"):
         run()
     with pytest.raises(SfhdaskError, match="unfinished"):

@@ -1,54 +1,62 @@
 """Fit the conditional galaxy property distribution of Zhang et al. (2023)."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
+from sfhdask import __version__
 from sfhdask.catalog.description import Description
 from sfhdask.catalog.halo_counts import HaloCounts
+from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, as_dataset
-from sfhdask.distribution.binning import Bins
+from sfhdask.catalog.selection import NamedSelection, Selection
+from sfhdask.compute.passes import Passes, in_passes
+from sfhdask.compute.reduction import Chunk, Reduction, Rows, add
+from sfhdask.distribution.binning import HaloBins, MassEdges, RedshiftEdges
 from sfhdask.distribution.mixtures import halos
 from sfhdask.distribution.mixtures.grouping import group
 from sfhdask.distribution.mixtures.one_bin import Bin
 from sfhdask.distribution.mixtures.result import example_bins, gather
-from sfhdask.distribution.mixtures.rows import Fate, RowRule, usable_weights
-from sfhdask.distribution.mixtures.schema import MIXTURES
-from sfhdask.distribution.mixtures.scratch import digest, working_folder
-from sfhdask.distribution.mixtures.settings import Settings, packed_starts
+from sfhdask.distribution.mixtures.rows import INSIDE, Fate, RowRule, weights_inside
+from sfhdask.distribution.mixtures.schema import MIXTURES, MixtureStatus
+from sfhdask.distribution.mixtures.settings import ComponentCount, Settings, packed_starts
 from sfhdask.distribution.mixtures.tasks import fit_bins
 from sfhdask.distribution.properties import Properties, column
-from sfhdask.distribution.selection import Selection
-from sfhdask.errors import TooFewGalaxiesError
-from sfhdask.passes import Passes, in_passes
-from sfhdask.reduction import Chunk, Reduction, add
+from sfhdask.errors import SfhdaskError, TooFewGalaxiesError
+from sfhdask.options import Labels, Option
+from sfhdask.store.digest import digest
 from sfhdask.store.location import PathLike
+from sfhdask.store.scratch import working_folder
 from sfhdask.store.writing import as_json
+
+_DEFAULT_MOST_COMPONENTS = 6
 
 
 @in_passes
 def fit_mixtures(
     population: Galaxies,
     *,
-    properties: Sequence[str] | None = None,
-    linear: Collection[str] = (),
-    selection: Selection | str | None = "star_forming_centrals",
-    sample: xr.DataArray | None = None,
-    mass_edges: ArrayLike | None = None,
-    redshift_edges: ArrayLike | None = None,
-    n_components: int | Literal["bic"] = "bic",
-    max_components: int = 6,
-    principal_components: int | None = None,
-    mass_function: Any = None,
-    restarts: int = 48,
+    properties: Option[Labels | None] = None,
+    linear: Option[Labels] = (),
+    selection: Option[NamedSelection] = "star_forming_centrals",
+    timescale: Option[Literal["hubble", "age"] | None] = None,
+    sample: SampleLike = None,
+    like: xr.Dataset | None = None,
+    mass_edges: Option[MassEdges | None] = None,
+    redshift_edges: Option[RedshiftEdges | None] = None,
+    n_components: Option[ComponentCount | Literal["bic"]] = "bic",
+    max_components: Option[ComponentCount | None] = None,
+    principal_components: Option[PositiveInt | None] = None,
+    mass_function: Option[Any] = None,
+    restarts: Option[Annotated[int, Field(ge=1, le=10_000)]] = 48,
     start: Mapping[Any, Any] | None = None,
-    tolerance: float = 1e-7,
-    max_iterations: int = 1000,
+    tolerance: Option[NonNegativeFloat] = 1e-7,
+    max_iterations: Option[Annotated[int, Field(ge=0, le=10**9)]] = 1000,
     accelerate: bool = True,
     seed: int = 0,
     scratch: PathLike | None = None,
@@ -62,12 +70,16 @@ def fit_mixtures(
     properties, linear
         Columns to fit as log10, and those of them to fit as they are. The default is stellar
         mass, H2 (or else cold gas) mass, radius, gas metallicity and SFR, where present.
-    selection, sample
-        A name or a ``Selection``, or None for every row; and a further mask.
+    selection, timescale
+        A name or a ``Selection``, or None for every row; and the clock of its star-forming cut.
+    sample
+        The galaxies to select from, with the halos and volume that they are counted out of.
+    like
+        Other mixtures, whose properties, bins and timescale are the defaults, so that the two add.
     mass_edges, redshift_edges
         In log10 Msun, by default every 0.2 dex; and slices of a light cone.
     n_components, max_components
-        A number, or "bic" to choose in each bin from 1 to ``max_components``.
+        A number, or "bic" to choose in each bin from 1 to ``max_components`` (6).
     principal_components
         Fit in this many leading principal components of each bin, and map back.
     mass_function
@@ -80,14 +92,32 @@ def fit_mixtures(
     scratch
         A folder or URL that all workers reach, from which an interrupted fit resumes. The
         default, a temporary folder, serves workers on this machine.
+
+    Examples
+    --------
+    >>> mixtures = sfhdask.fit_mixtures(population, properties=["stellar_mass"], n_components=1)
+    >>> mixtures["means"].dims
+    ('redshift', 'mass_bin', 'component', 'property')
     """
     galaxies = as_dataset(population, "population")
     description = Description.from_attrs(galaxies.attrs)
+    if like is not None:
+        if properties is None:
+            properties = like["property"].values.tolist()
+            linear = linear or like["property"].values[~like["is_logged"].values].tolist()
+        theirs = HaloBins.of(like)
+        mass_edges = theirs.mass_edges if mass_edges is None else mass_edges
+        redshift_edges = theirs.redshift_edges if redshift_edges is None else redshift_edges
     chosen = Properties.choose(galaxies, properties, linear)
-    selection = Selection.of(selection, description.cosmology)
+    _check_components(n_components, max_components, principal_components, chosen)
+    if seed < 0:
+        raise SfhdaskError(f"seed is {seed}. Give a whole number of 0 or more.")
+    selection = yield from _timed(selection, timescale, like).settled(galaxies)
+    sample = yield from Sample.of(galaxies, sample)
+    extent = yield from sample.extent()
     settings = Settings(
         n_components,
-        max_components,
+        max_components or _DEFAULT_MOST_COMPONENTS,
         principal_components,
         restarts,
         tolerance,
@@ -95,47 +125,73 @@ def fit_mixtures(
         accelerate,
         seed,
     )
-    settings.check(len(chosen.names))
 
-    located = {name: column(galaxies, name) for name in ["host_halo_mass", *selection.variables]}
-    bins = yield from Bins.covering(located, mass_edges, redshift_edges)
+    located = {name: column(galaxies, name) for name in ["host_halo_mass", *selection.columns]}
+    bins = yield from HaloBins.covering(located, mass_edges, redshift_edges)
     starts = None if start is None else packed_starts(start, bins.shape, len(chosen.names))
     if starts is not None:
         settings = replace(settings, n_components=starts.shape[1])
     rule = RowRule(bins, selection, chosen)
-    counts = halos.stored_counts(galaxies.attrs, bins)
+    counts = halos.by_redshift_index(extent.halos, bins)
+    region = {} if extent.inside is None else {INSIDE: extent.inside}
     if mass_function is not None or description.sampling == "grid":
-        fine = counts or (yield from _count_halos(galaxies, bins))
+        fine = counts or (yield from _count_halos(sample, region, bins))
         target = "model" if mass_function is None else mass_function
         reweighting = halos.Reweighting.to_mass_function(target, description, fine, bins)
         rule = replace(rule, reweighting=reweighting)
 
-    columns = rule.columns(galaxies, sample)
-    if counts is None and "is_central" in galaxies.variables:
+    columns = rule.columns(galaxies) | region
+    if counts is None and not extent.unknown and "is_central" in galaxies.variables:
         columns["is_central"] = column(galaxies, "is_central")
-    result, fates = yield from _fit(columns, rule, settings, starts, scratch)
+    result, fates = yield from _fit(columns, sample, rule, settings, starts, scratch)
     if counts is not None:
         result["n_halos"] = halos.in_bins(counts, bins)
     if rule.reweighting is not None:
         result |= rule.reweighting.variables
-    if bins.redshift_edges is not None:
-        description = replace(description, volume=None)  # it is not that of any one slice
-    attrs = description.to_attrs() | selection.to_attrs()
-    attrs |= {"rows": fates, "fit_options": asdict(settings)}
+    volume = extent.volume if bins.redshift_edges is None else None  # it is not any one slice's
+    attrs = replace(description, volume=volume).to_attrs() | selection.to_attrs()
+    attrs |= {"sample": sample.selection, "rows": fates, "fit_options": asdict(settings)}
+    if extent.unknown:
+        result.pop("n_halos", None)
+        attrs["no_halos"] = extent.unknown
     result |= bins.coords | chosen.coords | _history_basis(galaxies, chosen)
     return MIXTURES.dataset(result, as_json(attrs))
 
 
+def _check_components(
+    n_components: int | str, most: int | None, principal: int | None, properties: Properties
+) -> None:
+    if most is not None and n_components != "bic":
+        raise SfhdaskError("max_components is for n_components='bic'. Leave one of them out.")
+    if (principal or 0) > len(properties.names):
+        raise SfhdaskError(
+            f"principal_components is {principal}. Give at most {len(properties.names)}, the "
+            "number of properties."
+        )
+
+
+def _timed(choice: Selection | str | None, timescale: Any, like: xr.Dataset | None) -> Selection:
+    selection = choice if isinstance(choice, Selection) else Selection.named(choice)
+    if timescale and not selection.star_forming:
+        raise SfhdaskError(
+            f"timescale sets the star-forming cut, which {selection.label} lack. Leave it out."
+        )
+    if timescale is None and like is not None and selection.star_forming:
+        timescale = Selection.from_attrs(like.attrs).timescale
+    return replace(selection, timescale=timescale or selection.timescale)
+
+
 def _fit(
     columns: dict[str, Any],
+    sample: Sample,
     rule: RowRule,
     settings: Settings,
     starts: np.ndarray | None,
     scratch: PathLike | None,
 ) -> Passes[tuple[dict[str, Any], dict[str, int]]]:
-    name = digest(settings, rule.selection, rule.properties, rule.bins.mass_edges)
-    with working_folder(scratch, name) as folder:
-        tally, filed = yield group(columns, rule, folder)
+    name = digest([__version__, settings, rule.selection, rule.properties, rule.bins.mass_edges])
+    with working_folder(scratch, f"mixtures-{name}") as folder:
+        tally, filed = yield group(columns, sample, rule, folder)
         fates = {fate.name.lower(): int(tally["fates"][fate]) for fate in Fate}
         if not fates["fitted"]:
             reasons = ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in fates.items() if n)
@@ -160,15 +216,15 @@ def _in_use(start: np.ndarray) -> np.ndarray | None:
     return used if len(used) else None
 
 
-def _count_halos(galaxies: xr.Dataset, bins: Bins) -> Passes[HaloCounts]:
-    names = ["redshift", "host_halo_mass", *({"weight", "is_central"} & set(galaxies.variables))]
-    columns = {name: column(galaxies, name) for name in names}
+def _count_halos(sample: Sample, region: dict[str, Any], bins: HaloBins) -> Passes[HaloCounts]:
+    names = ["redshift", "host_halo_mass", *{"is_central"}.intersection(sample.galaxies.variables)]
+    columns = {name: column(sample.galaxies, name) for name in names} | region
     count = Reduction(functools.partial(_count_centrals, bins), add, name="count-halos")
-    return (yield count.over_galaxies(columns))
+    return (yield count.over_galaxies(columns, sample=Rows(weight=sample.weight)))
 
 
-def _count_centrals(bins: Bins, chunk: Chunk) -> HaloCounts:
-    weights = usable_weights(chunk) * (chunk.get("is_central", 1) != 0)
+def _count_centrals(bins: HaloBins, chunk: Chunk) -> HaloCounts:
+    weights = weights_inside(chunk) * (chunk.get("is_central", 1) != 0)
     return HaloCounts.of(bins.redshift_index(chunk["redshift"]), chunk["host_halo_mass"], weights)
 
 
@@ -181,3 +237,17 @@ def _history_basis(galaxies: xr.Dataset, properties: Properties) -> dict[str, An
         basis["mean_history"] = galaxies["mean_history"].values
         basis["history_components"] = galaxies["components"].transpose("component", "time").values
     return basis
+
+
+def _listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{n:,} {name.lower().replace('_', ' ')}" for name, n in counts.items() if n)
+
+
+def summarise(mixtures: xr.Dataset) -> str:
+    rows, status = dict(mixtures.attrs["rows"]), mixtures["status"].to_numpy()
+    bins = {flag.name: int(np.count_nonzero(status == flag)) for flag in MixtureStatus}
+    line = (
+        f"{rows.pop('fitted'):,} {mixtures.attrs['selection'].removeprefix('all ')} in "
+        f"{', '.join(mixtures['property'].values)}; bins: {_listed(bins)}"
+    )
+    return f"{line}; not fitted: {_listed(rows)}" if any(rows.values()) else line

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sfhdask.compute.moments import Moments, principal_axes
 from sfhdask.distribution.mixtures.em import lanes, pack, unpack
 from sfhdask.kernels.binning import project
-from sfhdask.statistics import Moments
 
 RIDGE = 1e-6
 """Added to each variance, as in scikit-learn, but held within these shares of the bin's own:"""
@@ -54,10 +54,7 @@ class Summary:
     def principal_axes(self) -> tuple[np.ndarray, np.ndarray]:
         """Variances, widest first, and axes (axis, property) of the standardised properties."""
         standardised = self.moments.covariance() / np.outer(self.spread, self.spread)
-        variances, vectors = np.linalg.eigh(standardised)
-        axes = vectors.T[::-1]
-        largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
-        return np.maximum(variances[::-1], 0), axes * np.sign(largest)
+        return principal_axes(standardised)
 
 
 @dataclass(frozen=True)

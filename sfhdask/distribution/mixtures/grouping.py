@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
+from sfhdask.catalog.sample import Sample
+from sfhdask.compute.reduction import Chunk, Reduction, add
 from sfhdask.distribution.mixtures.rows import Fate, Placed, RowRule
-from sfhdask.distribution.mixtures.scratch import Scratch, digest
-from sfhdask.errors import DamagedStoreError
 from sfhdask.kernels.binning import add_powers
-from sfhdask.reduction import Chunk, Reduction, add
+from sfhdask.store.digest import digest
+from sfhdask.store.pieces import read_piece
+from sfhdask.store.scratch import Scratch
 
-_BLOCK = np.dtype(
-    [("bin", "i4"), ("rows", "i4"), ("first", "i4"), ("checksum", "u4"), ("file", "S24")]
-)
+_BLOCK = np.dtype([("bin", "i4"), ("rows", "i4"), ("first", "i4"), ("file", "S16")])
 
 
 @dataclass(frozen=True)
@@ -47,28 +47,24 @@ class Filed:
         return {int(b): np.hstack(parts[i:j]) for b, (i, j) in zip(bins, spans, strict=True)}
 
     def _read_file(self, blocks: np.ndarray) -> list[np.ndarray]:
-        name, row_bytes = blocks["file"][0].decode(), 4 * self.width
-        starts = blocks["first"].astype(int) * row_bytes
-        stops = starts + blocks["rows"].astype(int) * row_bytes
+        piece = f"{self.scratch.url}/{blocks['file'][0].decode()}", 0, 0
+        starts = blocks["first"].astype(int) * self.width
+        stops = starts + blocks["rows"].astype(int) * self.width
         offset = int(starts.min())
-        contents = memoryview(self.scratch.read(name, offset, int(stops.max())))
-        parts = [contents[i - offset : j - offset] for i, j in zip(starts, stops, strict=True)]
-        if [zlib.crc32(part) for part in parts] != blocks["checksum"].tolist():
-            raise DamagedStoreError(
-                f"The working file {self.scratch.url}/{name} is missing or damaged. Run the same "
-                "command again, which mends it."
-            )
-        return [np.frombuffer(part, "<f4").reshape(self.width, -1) for part in parts]
+        values = read_piece(piece, slice(offset, int(stops.max())))["values"]
+        spans = zip(starts - offset, stops - offset, strict=True)
+        return [values[start:stop].reshape(self.width, -1) for start, stop in spans]
 
 
-def group(columns: dict[str, Any], rule: RowRule, scratch: Scratch) -> Delayed:
+def group(columns: dict[str, Any], sample: Sample, rule: RowRule, scratch: Scratch) -> Delayed:
     """Lazily file the fitted rows. The answer is the tally and the :class:`Filed` blocks."""
     return Reduction(
         functools.partial(_group_chunk, rule, scratch),
         add,
         functools.partial(_indexed, scratch, len(rule.properties.names) + 1),
         name="bin-galaxies",
-    ).over_galaxies(columns)
+        picks_rows=True,
+    ).over_galaxies(columns, sample=sample)
 
 
 def _indexed(scratch: Scratch, width: int, merged: tuple[Any, list[np.ndarray]]) -> Any:
@@ -119,10 +115,9 @@ def _file(rule: RowRule, chunk: Chunk, placed: Placed, scratch: Scratch) -> np.n
     blocks["bin"] = np.flatnonzero(counts)
     blocks["rows"] = counts[blocks["bin"]]
     blocks["first"] = np.cumsum(blocks["rows"]) - blocks["rows"]
-    parts = [rows[:, i : i + n].tobytes() for i, n in blocks[["first", "rows"]].tolist()]
-    blocks["checksum"] = [zlib.crc32(part) for part in parts]
-    blocks["file"] = name = digest(blocks, chunk.rows[:1])
-    contents = b"".join(parts)
-    if scratch.read(name) != contents:
-        scratch.write(name, contents)
+    parts = [rows[:, i : i + n].ravel() for i, n in blocks[["first", "rows"]].tolist()]
+    values = np.concatenate([np.zeros(0, np.float32), *parts])
+    # Saved fits are named after their files, so these names must change with the contents.
+    blocks["file"] = name = digest([blocks, chunk.rows[:1], zlib.crc32(values.data)])
+    scratch.save(name, {"values": values})
     return blocks

@@ -1,6 +1,5 @@
 """Halos in each bin, and the weights that make a grid in halo mass follow a mass function."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +8,14 @@ import xarray as xr
 
 from sfhdask.catalog.description import Description
 from sfhdask.catalog.halo_counts import FINE_CENTRES, HaloCounts, fine_bin
-from sfhdask.distribution.binning import Bins
-from sfhdask.distribution.mass_function import mass_function_table
+from sfhdask.distribution.binning import HaloBins
+from sfhdask.distribution.halos.mass_function import mass_function_table
 
 _SAME_REDSHIFT = 1e-5  # survives a round trip through float32
 
 
-def stored_counts(attrs: Mapping[Any, Any], bins: Bins) -> HaloCounts | None:
-    """The catalogue's own counts by redshift index, if it has them for every snapshot in use."""
-    stored = HaloCounts.from_attrs(attrs)
+def by_redshift_index(stored: HaloCounts | None, bins: HaloBins) -> HaloCounts | None:
+    """The same counts under the bins' redshift indices, if they cover every snapshot in use."""
     if stored is None or not stored.by_redshift:
         return None
     redshifts = np.array(list(stored.by_redshift))
@@ -32,7 +30,7 @@ def stored_counts(attrs: Mapping[Any, Any], bins: Bins) -> HaloCounts | None:
     return sum((HaloCounts({index: counts}) for index, counts in pairs), HaloCounts())
 
 
-def in_bins(counts: HaloCounts, bins: Bins) -> np.ndarray:
+def in_bins(counts: HaloCounts, bins: HaloBins) -> np.ndarray:
     return np.array([counts.in_bins(index, bins.mass_edges) for index in range(bins.shape[0])])
 
 
@@ -45,7 +43,7 @@ class Reweighting:
 
     @classmethod
     def to_mass_function(
-        cls, mass_function: Any, description: Description, counts: HaloCounts, bins: Bins
+        cls, mass_function: Any, description: Description, counts: HaloCounts, bins: HaloBins
     ) -> "Reweighting":
         """Give each occupied fine bin the mass function's share of its mass bin's halos."""
         inside = np.flatnonzero(bins.mass_index(10**FINE_CENTRES) >= 0)

@@ -7,24 +7,24 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from sfhdask.compute.passes import Passes, together
 from sfhdask.distribution.mixtures.em import Rule, Runs
 from sfhdask.distribution.mixtures.frame import Frame, Summary
 from sfhdask.distribution.mixtures.schema import MixtureStatus
-from sfhdask.distribution.mixtures.scratch import Arrays
 from sfhdask.distribution.mixtures.search import Search
 from sfhdask.distribution.mixtures.settings import Settings
-from sfhdask.passes import Passes, together
+from sfhdask.store.pieces import Columns
 
 EXAMPLE_ROWS = 2000
 _RACE_STEPS = 2
 
 
-class Rows(Protocol):
+class BinRows(Protocol):
     """A bin's rows, in one task's memory or in pieces across a cluster."""
 
     def summary(self) -> Passes[Summary]: ...
 
-    def on_sample(self, name: str, function: Callable[[np.ndarray], Arrays]) -> Passes[Arrays]:
+    def on_sample(self, name: str, function: Callable[[np.ndarray], Columns]) -> Passes[Columns]:
         """Call a function on as many of the rows as fit in a task."""
 
     def run(self, starts: np.ndarray, frame: Frame, rule: Rule) -> Passes[Runs]: ...
@@ -57,7 +57,7 @@ def blank_fit(settings: Settings, size: int) -> dict[str, Any]:
     }
 
 
-def fit_bin(rows: Rows, which: Bin, settings: Settings) -> Passes[dict[str, Any]]:
+def fit_bin(rows: BinRows, which: Bin, settings: Settings) -> Passes[dict[str, Any]]:
     """The bin's variables. One that is too sparse is left for its neighbours to complete."""
     summary = yield from rows.summary()
     size = len(summary.lowest)
@@ -100,7 +100,7 @@ def _measured(summary: Summary) -> dict[str, Any]:
     }
 
 
-def _example(seed: int, rows: np.ndarray) -> Arrays:
+def _example(seed: int, rows: np.ndarray) -> Columns:
     """A draw in proportion to the weights, so that it looks like the mixture."""
     arrival = np.random.default_rng(seed).exponential(size=rows.shape[1]) / rows[0]
     chosen = np.argpartition(arrival, min(EXAMPLE_ROWS, len(arrival) - 1))[:EXAMPLE_ROWS]
@@ -118,7 +118,7 @@ def _rule(frame: Frame, settings: Settings) -> Rule:
     return Rule(*limits, least_weight, frame.ridge)
 
 
-def _finalists(frame: Frame, settings: Settings, counts: range, rows: np.ndarray) -> Arrays:
+def _finalists(frame: Frame, settings: Settings, counts: range, rows: np.ndarray) -> Columns:
     scale = frame.summary.spread if settings.principal_components is None else np.ones(frame.size)
     search = Search(frame.rows(rows), scale, _rule(frame, settings), settings.seed)
     found, to_beat = {}, -np.inf
@@ -129,7 +129,7 @@ def _finalists(frame: Frame, settings: Settings, counts: range, rows: np.ndarray
 
 
 def _best_fit(
-    rows: Rows, starts: dict[int, np.ndarray], frame: Frame, settings: Settings
+    rows: BinRows, starts: dict[int, np.ndarray], frame: Frame, settings: Settings
 ) -> Passes[dict[str, Any] | None]:
     """Rank the starts by BIC on all the rows, and finish the best that does not collapse."""
     rule, curve = _rule(frame, settings), np.full(settings.most_components, np.nan)

@@ -7,10 +7,10 @@ import numpy as np
 from sfhdask.distribution.mixtures.one_bin import blank_fit
 from sfhdask.distribution.mixtures.rows import RowRule
 from sfhdask.distribution.mixtures.schema import MixtureStatus
-from sfhdask.distribution.mixtures.scratch import Arrays
 from sfhdask.distribution.mixtures.settings import Settings
 from sfhdask.distribution.mixtures.tasks import Fits
 from sfhdask.errors import TooFewGalaxiesError
+from sfhdask.store.pieces import Columns
 
 _WELL_FILLED = 1000
 
@@ -23,13 +23,13 @@ def example_bins(n_rows: np.ndarray) -> list[int]:
     return [int(z * n_rows.shape[1] + np.flatnonzero(filled[z])[-1]) for z in chosen]
 
 
-def gather(fits: Fits, tally: Arrays, rule: RowRule, settings: Settings) -> dict[str, Any]:
+def gather(fits: Fits, tally: Columns, rule: RowRule, settings: Settings) -> dict[str, Any]:
     size, shape = len(rule.properties.names), rule.bins.shape
     result = _tallied(tally)
     for name, blank in blank_fit(settings, size).items():
         result[name] = np.full((*shape, *np.shape(blank)), blank)
         for index, fit in fits.items():
-            result[name][divmod(int(index), shape[1])] = fit[name]
+            result[name][divmod(int(index), shape[1])] = fit[name][0]
     _borrow(result, rule)
 
     examples = sorted(
@@ -37,7 +37,7 @@ def gather(fits: Fits, tally: Arrays, rule: RowRule, settings: Settings) -> dict
     )
     redshift_index, mass_index = np.unravel_index(examples, shape)
     return result | {
-        "example_rows": np.array([fits[str(index)]["example_rows"] for index in examples]),
+        "example_rows": np.array([fits[str(index)]["example_rows"][0] for index in examples]),
         "example_redshift": rule.bins.redshifts[redshift_index],
         "example_mass_bin": rule.bins.coords["mass_bin"][mass_index],
         "component": np.arange(settings.most_components),
@@ -46,7 +46,7 @@ def gather(fits: Fits, tally: Arrays, rule: RowRule, settings: Settings) -> dict
     }
 
 
-def _tallied(tally: Arrays) -> Arrays:
+def _tallied(tally: Columns) -> Columns:
     count, powers = tally["count"][1:], tally["powers"][1:]
     with np.errstate(invalid="ignore"):
         mean_log_mass = tally["log_mass"][1:, 1:, 1] / count[:, 1:, 1]
@@ -64,7 +64,7 @@ def _tallied(tally: Arrays) -> Arrays:
     return result
 
 
-def _borrow(result: Arrays, rule: RowRule) -> None:
+def _borrow(result: Columns, rule: RowRule) -> None:
     """Give each sparse bin one Gaussian: its neighbour's covariance, and its own linear means."""
     lenders = np.argwhere(result["n_components"] > 0)
     logged = np.array(rule.properties.logged)

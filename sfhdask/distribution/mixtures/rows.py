@@ -8,13 +8,14 @@ import numpy as np
 import xarray as xr
 
 from sfhdask.catalog.halo_counts import fine_bin
-from sfhdask.distribution.binning import Bins
+from sfhdask.catalog.peaks import EARLIEST_PEAK, LATEST_PEAK
+from sfhdask.catalog.selection import Selection
+from sfhdask.compute.reduction import Chunk
+from sfhdask.distribution.binning import HaloBins
 from sfhdask.distribution.mixtures.halos import Reweighting
-from sfhdask.distribution.properties import EARLIEST_PEAK, LATEST_PEAK, Properties, column
-from sfhdask.distribution.selection import Selection
-from sfhdask.reduction import Chunk
+from sfhdask.distribution.properties import Properties, column
 
-_SAMPLE = "<in sample>"
+INSIDE = "<in region>"
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -29,6 +30,7 @@ class Fate(IntEnum):
     NO_WEIGHT = 5
     OUTSIDE_BINS = 6
     NO_HALO_MASS = 7
+    OUTSIDE_REGION = 8
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Placed:
     mass_index: np.ndarray
     """Either index is -1 outside the bins."""
     weights: np.ndarray
-    """Float32, and 0 in place of a negative or non-finite weight."""
+    """Float32, and 0 outside the region or in place of a negative or non-finite weight."""
     fates: np.ndarray
 
     @property
@@ -49,7 +51,7 @@ class Placed:
 
 @dataclass(frozen=True)
 class RowRule:
-    bins: Bins
+    bins: HaloBins
     selection: Selection
     properties: Properties
     reweighting: Reweighting | None = None
@@ -58,26 +60,27 @@ class RowRule:
     def of(cls, mixtures: xr.Dataset) -> "RowRule":
         """The rule by which these mixtures were fitted."""
         selection = Selection.from_attrs(mixtures.attrs)
-        return cls(Bins.of(mixtures), selection, Properties.of(mixtures), Reweighting.of(mixtures))
+        return cls(
+            HaloBins.of(mixtures), selection, Properties.of(mixtures), Reweighting.of(mixtures)
+        )
 
-    def columns(self, galaxies: xr.Dataset, sample: Any = None) -> dict[str, Any]:
+    def columns(self, galaxies: xr.Dataset) -> dict[str, Any]:
         """What ``place`` and ``values`` need in a chunk."""
-        optional = ["weight", *(["t_peak"] if self.properties.has_lognormal_parameters else [])]
-        names = ["host_halo_mass", *self.selection.variables, *self.properties.names]
-        names += [name for name in optional if name in galaxies.variables]
-        columns = {name: column(galaxies, name) for name in names}
-        return columns if sample is None else columns | {_SAMPLE: sample}
+        names = ["host_halo_mass", *self.selection.columns, *self.properties.names]
+        if self.properties.has_lognormal_parameters and "t_peak" in galaxies.variables:
+            names.append("t_peak")
+        return {name: column(galaxies, name) for name in names}
 
     def place(self, chunk: Chunk) -> Placed:
         mass = chunk["host_halo_mass"]
         redshift_index = self.bins.redshift_index(chunk["redshift"])
         mass_index = self.bins.mass_index(mass)
-        weights = usable_weights(chunk)
+        weights = weights_inside(chunk)
         if self.reweighting is not None:
             weights *= self.reweighting.at(redshift_index, fine_bin(mass))
-        selected = self.selection.mask(chunk)
-        if _SAMPLE in chunk:
-            selected &= chunk[_SAMPLE].astype(bool, copy=False)
+        selected = self.selection(chunk)
+        if chunk.in_sample is not None:
+            selected &= chunk.in_sample
         reasons = {
             Fate.NO_LOGARITHM: ~self._has_values(chunk),
             Fate.NOT_SELECTED: ~selected,
@@ -88,6 +91,8 @@ class RowRule:
         if self.properties.has_lognormal_parameters and "t_peak" in chunk:
             reasons[Fate.EARLY_PEAK] = chunk["t_peak"] <= EARLIEST_PEAK
             reasons[Fate.LATE_PEAK] = chunk["t_peak"] >= LATEST_PEAK
+        if INSIDE in chunk:
+            reasons[Fate.OUTSIDE_REGION] = ~chunk[INSIDE]
         fates = np.zeros(len(mass), np.uint8)
         for fate, applies in reasons.items():
             np.maximum(fates, applies * np.uint8(fate), out=fates)
@@ -107,11 +112,11 @@ class RowRule:
         return usable
 
 
-def usable_weights(chunk: Chunk) -> np.ndarray:
-    if "weight" not in chunk:
-        return np.ones(len(chunk.rows), np.float32)
-    weights = chunk["weight"]
-    return np.where((weights > 0) & (weights < _LARGEST), weights, 0).astype(np.float32)
+def weights_inside(chunk: Chunk) -> np.ndarray:
+    weights = (
+        np.ones(len(chunk.rows), "f4") if chunk.weights is None else chunk.weights.astype("f4")
+    )
+    return weights * chunk[INSIDE] if INSIDE in chunk else weights
 
 
 def _floating(values: np.ndarray) -> np.ndarray:

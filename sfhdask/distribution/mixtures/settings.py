@@ -1,16 +1,16 @@
-"""The options that decide how each bin is fitted, checked before any data is read."""
+"""The options that decide how each bin is fitted."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from sfhdask.distribution.mixtures.em import pack
 from sfhdask.errors import SfhdaskError
 
-MOST_COMPONENTS = 32
+ComponentCount = Annotated[int, Field(ge=1, le=32)]
 
 
 @dataclass(frozen=True)
@@ -31,25 +31,6 @@ class Settings:
     @property
     def most_components(self) -> int:
         return self.max_components if self.n_components == "bic" else self.n_components
-
-    def check(self, n_properties: int) -> None:
-        ranges = {
-            "max_components" if self.by_bic else "n_components": (1, MOST_COMPONENTS),
-            "restarts": (1, 10_000),
-            "max_iterations": (0, 10**9),
-            "seed": (0, 2**64 - 1),
-        }
-        if self.principal_components is not None:
-            ranges["principal_components"] = 1, n_properties
-        for name, (lowest, highest) in ranges.items():
-            value = getattr(self, name)
-            if not (isinstance(value, Integral) and lowest <= int(value) <= highest):
-                other = ", or 'bic'" if name == "n_components" else ""
-                raise SfhdaskError(
-                    f"{name} is {value!r}. Give a whole number from {lowest} to {highest}{other}."
-                )
-        if not (isinstance(self.tolerance, Real) and self.tolerance >= 0):
-            raise SfhdaskError(f"tolerance is {self.tolerance!r}. Give a number, 0 or more.")
 
 
 def packed_starts(start: Mapping[Any, Any], shape: tuple[int, int], size: int) -> np.ndarray:

@@ -7,23 +7,25 @@ from typing import Any
 
 import numpy as np
 
+from sfhdask.compute.passes import Passes, together
+from sfhdask.compute.reduction import Reduction, add
 from sfhdask.distribution.mixtures.em import Rule, Runs, statistics
 from sfhdask.distribution.mixtures.frame import Frame, Summary
 from sfhdask.distribution.mixtures.grouping import Filed
 from sfhdask.distribution.mixtures.one_bin import Bin, fit_bin
-from sfhdask.distribution.mixtures.scratch import Arrays, Scratch, digest
 from sfhdask.distribution.mixtures.search import thinned
 from sfhdask.distribution.mixtures.settings import Settings
-from sfhdask.passes import Passes, together
-from sfhdask.reduction import Reduction, add
+from sfhdask.store.digest import digest
+from sfhdask.store.pieces import Columns
+from sfhdask.store.scratch import Scratch
 
 TASK_VALUES = 2**25
 """A bin of more float32 values than this is iterated across the cluster, in pieces of a quarter."""
 _BATCH_ROWS = 2**19
 _LEAST_ROWS = 2**16  # a smaller bin costs about as much, in restarts
 
-Fits = Arrays
-"""A structured record of variables for each bin, under the bin's index."""
+Fits = Columns
+"""For each bin, under its index, an array that holds one structured record of its variables."""
 
 
 def fit_bins(filed: Filed, bins: list[Bin], settings: Settings) -> Passes[Fits]:
@@ -48,7 +50,7 @@ def fit_bins(filed: Filed, bins: list[Bin], settings: Settings) -> Passes[Fits]:
 
 @dataclass(frozen=True)
 class Batch:
-    """Bins that follow one another, with their rows."""
+    """HaloBins that follow one another, with their rows."""
 
     filed: Filed
     bins: list[Bin]
@@ -61,7 +63,7 @@ class Batch:
     @property
     def name(self) -> str:
         choices = (part for which in self.bins for part in (which.start, which.is_example))
-        return digest(self.filed.blocks, *choices)
+        return digest([self.filed.blocks, *choices])
 
     def load(self) -> Fits | None:
         return self.filed.scratch.load(self.name)
@@ -74,7 +76,7 @@ class Batch:
 
 def _as_record(fit: dict[str, Any]) -> np.ndarray:
     arrays = {name: np.asarray(value) for name, value in fit.items()}
-    return np.array(tuple(arrays.values()), [(n, a.dtype, a.shape) for n, a in arrays.items()])
+    return np.array([tuple(arrays.values())], [(n, a.dtype, a.shape) for n, a in arrays.items()])
 
 
 def _fit_batch(settings: Settings, batch: Batch) -> Fits:
@@ -89,7 +91,7 @@ def _fit_spread(batch: Batch, settings: Settings) -> Passes[Fits]:
     if (fits := batch.load()) is not None:
         return fits
     (which,) = batch.bins
-    rows = Spread(Piece.cut(batch.filed), batch.filed.scratch, batch.name, settings.seed)
+    rows = Spread(Stretch.cut(batch.filed), batch.filed.scratch, batch.name, settings.seed)
     return batch.save({which.index: (yield from fit_bin(rows, which, settings))})
 
 
@@ -114,7 +116,7 @@ class InMemory:
     def summary(self) -> Passes[Summary]:
         return _ready(Summary.of(self._rows))
 
-    def on_sample(self, name: str, function: Callable[[np.ndarray], Arrays]) -> Passes[Arrays]:
+    def on_sample(self, name: str, function: Callable[[np.ndarray], Columns]) -> Passes[Columns]:
         return _ready(function(self._rows))
 
     def run(self, starts: np.ndarray, frame: Frame, rule: Rule) -> Passes[Runs]:
@@ -124,7 +126,7 @@ class InMemory:
 
 
 @dataclass(frozen=True)
-class Piece:
+class Stretch:
     """A fixed stretch of a bin's rows, so that sums over it do not depend on the chunking."""
 
     number: int
@@ -132,7 +134,7 @@ class Piece:
     span: slice
 
     @classmethod
-    def cut(cls, filed: Filed) -> list["Piece"]:
+    def cut(cls, filed: Filed) -> list["Stretch"]:
         length, pieces = TASK_VALUES // filed.width // 4, []
         bounds = np.cumsum([0, *filed.blocks["rows"]], dtype=np.int64)
         for number, start in enumerate(range(0, bounds[-1], length)):
@@ -150,7 +152,7 @@ class Piece:
 class Spread:
     """A bin whose every step is a pass over its pieces, saved so that a rerun goes on from it."""
 
-    pieces: list[Piece]
+    pieces: list[Stretch]
     scratch: Scratch
     name: str
     seed: int
@@ -158,8 +160,8 @@ class Spread:
     def summary(self) -> Passes[Summary]:
         return (yield Reduction(_summarise, add, name="summarise-bin").over_items(self.pieces))
 
-    def on_sample(self, name: str, function: Callable[[np.ndarray], Arrays]) -> Passes[Arrays]:
-        name = digest(self.name, name)
+    def on_sample(self, name: str, function: Callable[[np.ndarray], Columns]) -> Passes[Columns]:
+        name = digest([self.name, name])
         if (answer := self.scratch.load(name)) is None:
             draw = functools.partial(_draw, self.seed, 2 / len(self.pieces))
             sample = Reduction(draw, _side_by_side, function, name="sample-bin")
@@ -168,7 +170,7 @@ class Spread:
         return answer
 
     def run(self, starts: np.ndarray, frame: Frame, rule: Rule) -> Passes[Runs]:
-        name = digest(self.name, starts, rule.as_array())
+        name = digest([self.name, starts, rule.as_array()])
         saved = self.scratch.load(name)
         runs = Runs.starting_at(starts) if saved is None else Runs(**saved)
         while len(runs.running):
@@ -179,11 +181,11 @@ class Spread:
         return runs
 
 
-def _summarise(piece: Piece) -> Summary:
+def _summarise(piece: Stretch) -> Summary:
     return Summary.of(piece.read())
 
 
-def _draw(seed: int, share: float, piece: Piece) -> np.ndarray:
+def _draw(seed: int, share: float, piece: Stretch) -> np.ndarray:
     rows = piece.read()
     size = int(np.ceil(share * rows.shape[1]))
     return thinned(rows, size, np.random.default_rng([seed, piece.number]))
@@ -193,5 +195,7 @@ def _side_by_side(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.hstack([first, second])
 
 
-def _statistics(mixtures: np.ndarray, frame: Frame, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
+def _statistics(
+    mixtures: np.ndarray, frame: Frame, piece: Stretch
+) -> tuple[np.ndarray, np.ndarray]:
     return statistics(mixtures, frame.rows(piece.read()))

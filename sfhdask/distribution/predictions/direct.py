@@ -9,11 +9,12 @@ import numpy as np
 import xarray as xr
 from dask.delayed import Delayed
 
-from sfhdask.distribution.components import Components
-from sfhdask.distribution.lines import Line
+from sfhdask.catalog.sample import Sample
+from sfhdask.compute.bins import Bins, log10
+from sfhdask.compute.reduction import Chunk, Reduction, add
+from sfhdask.distribution.lines.kinds import Line
 from sfhdask.distribution.mixtures.rows import RowRule
-from sfhdask.histograms import Bins, log10
-from sfhdask.reduction import Chunk, Reduction, add
+from sfhdask.distribution.model.components import Components
 
 VALUE_BINS = 48
 MEDIAN_LUMINOSITIES = Bins(-4, 16, 0.01)
@@ -44,12 +45,14 @@ class Measurement:
     lines: Sequence[Line]
     scale: np.ndarray
 
-    def of(self, galaxies: xr.Dataset, mixtures: Sequence[xr.Dataset], sample: Any) -> Delayed:
+    def of(self, sample: Sample, mixtures: Sequence[xr.Dataset]) -> Delayed:
         """Lazily, the sums for each (population, redshift index) that has fitted galaxies."""
         rules = [RowRule.of(part) for part in mixtures]
-        columns = {name: v for rule in rules for name, v in rule.columns(galaxies, sample).items()}
-        reduction = Reduction(functools.partial(self._chunk, rules), add, name="measure")
-        return reduction.over_galaxies(columns)
+        columns = {name: v for rule in rules for name, v in rule.columns(sample.galaxies).items()}
+        reduction = Reduction(
+            functools.partial(self._chunk, rules), add, name="measure", picks_rows=True
+        )
+        return reduction.over_galaxies(columns, sample=sample)
 
     def stacked(self, sums: dict[tuple[int, int], Sums], population: int, rule: RowRule) -> Sums:
         """One population's sums, with redshift as their first axis."""
@@ -81,7 +84,7 @@ class Measurement:
     ) -> Sums:
         scaled = weights * self.scale[z][mass_bins]
         cells = [
-            _cell(v, edges[0], edges[1] - edges[0], VALUE_BINS)
+            Bins(edges[0], edges[-1], edges[1] - edges[0]).index(v)
             for v, edges in zip(values, self.edges, strict=True)
         ]
         pairs = (cells[0] * VALUE_BINS + cell for cell in cells)
@@ -98,7 +101,7 @@ class Measurement:
         for line in self.lines:
             median = line.median_luminosity(galaxies, rule.bins.redshifts[z])
             luminosities.append(_powers(mass_bins, weights, median, self.scale.shape[1]))
-            cell = _cell(log10(median), fine.low, fine.width, len(fine))
+            cell = fine.index(log10(median))
             histograms.append(np.bincount(cell, scaled, len(fine)))
         return {
             "rows": np.array([np.bincount(cell, minlength=VALUE_BINS) for cell in cells]),
@@ -107,10 +110,6 @@ class Measurement:
             "luminosity_powers": np.reshape(luminosities, (-1, 2, self.scale.shape[1])),
             "median_luminosities": np.reshape(histograms, (-1, len(fine))),
         }
-
-
-def _cell(values: np.ndarray, low: float, width: float, count: int) -> np.ndarray:
-    return ((values - float(low)) / float(width)).clip(0, count - 1).astype(np.intp)
 
 
 def _powers(cells: np.ndarray, weights: np.ndarray, values: np.ndarray, count: int) -> list[Any]:

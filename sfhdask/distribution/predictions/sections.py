@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from sfhdask.distribution.cgpd import CGPD
 from sfhdask.distribution.gaussians import Gaussians, ratio
-from sfhdask.distribution.intensity import intensity_factor
-from sfhdask.distribution.lines import Line
-from sfhdask.distribution.mass_function import MassFunction
+from sfhdask.distribution.halos.mass_function import MassFunction
+from sfhdask.distribution.lines.intensity import intensity_factor
+from sfhdask.distribution.lines.kinds import Line
+from sfhdask.distribution.model.cgpd import CGPD
+from sfhdask.distribution.model.weighting import Weighting
 from sfhdask.distribution.predictions.direct import MEDIAN_LUMINOSITIES, VALUE_BINS, Sums
-from sfhdask.distribution.weighting import Weighting
 
 LUMINOSITY_EDGES = np.linspace(-1, 12, 53)
 PLANE_TERMS = ("intercept", "first_slope", "second_slope", "scatter")
@@ -28,7 +28,7 @@ Results = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class SideBySide:
     model: CGPD
     sums: Sums
     edges: np.ndarray

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from sfhdask.errors import SfhdaskError, suggest
 from sfhdask.histories.quality.schema import SFR_FLOOR
-from sfhdask.kernels.components import MASS, project
+from sfhdask.kernels.components import MASS, PEAK_MASS, project
+from sfhdask.options import checked_by
 
 INPUT_SETS: Mapping[str, tuple[str, ...]] = {
     "sfr": ("sfr",),
@@ -39,6 +41,7 @@ class Features:
     name: str
     halo_mean: np.ndarray | None = None
     halo_components: np.ndarray | None = None
+    halos_over: str = "peak"
 
     def __call__(self, galaxies: Mapping[str, np.ndarray]) -> np.ndarray:
         """A float32 (galaxy, feature) array, not finite where an input is not."""
@@ -46,7 +49,8 @@ class Features:
             assert self.halo_mean is not None and self.halo_components is not None
             unused_dt = np.ones(len(self.halo_mean))
             histories = galaxies["halo_mass_history"]
-            return project(histories, unused_dt, MASS, self.halo_mean, self.halo_components)
+            how = PEAK_MASS if self.halos_over == "peak" else MASS
+            return project(histories, unused_dt, how, self.halo_mean, self.halo_components)
         logs = [
             np.maximum(galaxies[name], SFR_FLOOR if name == "sfr" else _MASS_FLOOR, dtype="f4")
             for name in INPUT_SETS[self.name]
@@ -75,3 +79,7 @@ def as_learned(target: str, values: np.ndarray) -> np.ndarray:
 
 def as_given(target: str, learned: np.ndarray) -> np.ndarray:
     return learned if target in COEFFICIENTS else 10**learned
+
+
+InputSet = Annotated[str, checked_by(check_input_set)]
+"""The type of an option that names a set of inputs."""

@@ -11,6 +11,8 @@ from scipy.special import ndtr
 
 from sfhdask.catalog.schema import Galaxies, as_dataset, require
 from sfhdask.catalog.time_grid import YEARS_PER_GYR, TimeGrid
+from sfhdask.compute.mapping import map_galaxies
+from sfhdask.compute.reduction import Chunk
 from sfhdask.errors import SfhdaskError, suggest
 from sfhdask.histories.learning.features import (
     COEFFICIENTS,
@@ -22,10 +24,8 @@ from sfhdask.histories.learning.features import (
 )
 from sfhdask.histories.learning.schema import PREDICTED, PredictionStatus
 from sfhdask.histories.lognormal import EARLIEST_FINAL_Z, LOGNORMAL
-from sfhdask.histories.pca import same_steps
+from sfhdask.histories.regridding import same_steps
 from sfhdask.kernels.forest import Forest
-from sfhdask.mapping import map_galaxies
-from sfhdask.reduction import Chunk
 from sfhdask.variables import GALAXY, Schema
 
 _NODE_FIELDS = Forest._fields[1:]
@@ -55,14 +55,11 @@ def predict_galaxies(
             "The forests learned from halo histories on other time steps. Put these histories on "
             "them with sfhdask.regrid(histories, time=learned['time'])."
         )
-    basis = [
-        learned[name].to_numpy() for name in ("halo_mean", "halo_components") if name in learned
-    ]
+    basis = {n: learned[n].to_numpy() for n in ("halo_mean", "halo_components") if n in learned}
+    features = Features(inputs, **basis, halos_over=learned.attrs.get("halos_over", "final"))
     forests = {target: forests[target] for target in targets or forests}
     found = map_galaxies(
-        functools.partial(
-            _predict, Features(inputs, *basis), learned["training_range"].values, forests
-        ),
+        functools.partial(_predict, features, learned["training_range"].values, forests),
         {name: histories[name] for name in names},
         Schema(*(PREDICTED[name] for name in [*forests, "status"])),
         name="predict",

@@ -4,7 +4,7 @@ from dataclasses import replace
 from enum import IntEnum
 
 from sfhdask.catalog.schema import DT, GALAXY_ID, TIME
-from sfhdask.histograms import bin_centres, bin_counts
+from sfhdask.compute.bins import bin_centres, bin_counts
 from sfhdask.histories.learning.features import COEFFICIENTS, TARGETS
 from sfhdask.histories.pca import PCA
 from sfhdask.histories.quality.schema import QUALITY

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sfhdask.histograms import Bins, count_pairs, log10
+from sfhdask.compute.bins import Bins, count_pairs, log10
+from sfhdask.compute.moments import Moments, weighted_quantile
+from sfhdask.compute.reduction import count_marked
 from sfhdask.histories.learning.features import as_given
-from sfhdask.statistics import Moments
 
 _SCATTER_BINS = 50
 _LOG_MASS = Bins(4, 16, 0.2)
@@ -15,12 +16,17 @@ _PERCENTILES = 16, 50, 84
 
 
 def score(
-    truths: Mapping[str, np.ndarray], found: Mapping[str, Mapping[str, np.ndarray]]
+    truths: Mapping[str, np.ndarray],
+    found: Mapping[str, Mapping[str, np.ndarray]],
+    weights: np.ndarray | None,
 ) -> dict[str, Any]:
     """``found`` holds the predictions by input set and target, as they are learned."""
     bins = {target: _bins_around(true) for target, true in truths.items()}
     table = [
-        [_score(target, true, predicted[target], bins[target]) for target, true in truths.items()]
+        [
+            _score(target, true, predicted[target], weights, bins[target])
+            for target, true in truths.items()
+        ]
         for predicted in found.values()
     ]
     values = {name: [[cell[name] for cell in row] for row in table] for name in table[0][0]}
@@ -31,7 +37,7 @@ def score(
         "inputs": list(found),
         "target": list(truths),
         "scatter_edges": [target_bins.edges for target_bins in bins.values()],
-        "median_t_peak_error": [_median_size(errors) for errors in t_peak_errors],
+        "median_t_peak_error": [_median_size(errors, weights) for errors in t_peak_errors],
     }
 
 
@@ -42,36 +48,51 @@ def _bins_around(true: np.ndarray) -> Bins:
     return Bins(low - margin, high + margin, (high - low + 2 * margin) / _SCATTER_BINS)
 
 
-def _median_size(errors: np.ndarray) -> float:
-    known = errors[~np.isnan(errors)]
-    return float(np.median(abs(known))) if len(known) else np.nan
+def _of(weights: np.ndarray | None, mask: np.ndarray) -> np.ndarray | None:
+    return None if weights is None else weights[mask]
 
 
-def _score(target: str, true: np.ndarray, predicted: np.ndarray, bins: Bins) -> dict[str, Any]:
-    learned = np.column_stack([true, predicted])[np.isfinite(true + predicted)]
+def _median_size(errors: np.ndarray, weights: np.ndarray | None) -> float:
+    known = ~np.isnan(errors)
+    return (
+        float(weighted_quantile(abs(errors[known]), _of(weights, known), 0.5))
+        if known.any()
+        else np.nan
+    )
+
+
+def _score(
+    target: str, true: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None, bins: Bins
+) -> dict[str, Any]:
+    known = np.isfinite(true + predicted)
+    learned, own = np.column_stack([true, predicted])[known], _of(weights, known)
     given = as_given(target, learned)
     with np.errstate(divide="ignore", invalid="ignore"):
         relative_errors = given[:, 1] / given[:, 0] - 1
     return {
         "n_scored": len(learned),
-        "correlation": Moments.of(learned).correlation()[0, 1],
-        "linear_correlation": Moments.of(given).correlation()[0, 1],
-        "median_error": _median_size(predicted - true),
-        "median_relative_error": _median_size(relative_errors),
-        "scatter_counts": count_pairs(bins, true, bins, predicted),
+        "correlation": Moments.of(learned, own).correlation()[0, 1],
+        "linear_correlation": Moments.of(given, own).correlation()[0, 1],
+        "median_error": _median_size(predicted - true, weights),
+        "median_relative_error": _median_size(relative_errors, own),
+        "scatter_counts": count_pairs(bins, true, bins, predicted, weights),
     }
 
 
 def stellar_masses(
-    true: np.ndarray, predicted: np.ndarray, halo_mass: np.ndarray | None, density: float | None
+    true: np.ndarray,
+    predicted: np.ndarray,
+    halo_mass: np.ndarray | None,
+    weights: np.ndarray | None,
+    density: float | None,
 ) -> dict[str, Any]:
     """The mass function and stellar-halo relation, from true and predicted log10 stellar masses.
 
-    ``density`` is the number per Mpc^3 that each galaxy stands for.
+    ``density`` is the number per Mpc^3 that a unit of weight stands for.
     """
     known = np.isfinite(true + predicted)
-    masses = np.stack([true, predicted])[:, known]
-    counts = np.stack([_LOG_MASS.count(origin) for origin in masses])
+    masses, weights = np.stack([true, predicted])[:, known], _of(weights, known)
+    counts = np.stack([_LOG_MASS.count(origin, weights) for origin in masses])
     values = {
         "origin": ["true", "predicted"],
         "log_mass": _LOG_MASS.centres,
@@ -80,13 +101,18 @@ def stellar_masses(
     }
     if halo_mass is None:
         return values
-    halo_bin = np.floor((log10(halo_mass[known].astype("f8")) - _LOG_MASS.low) / _LOG_MASS.width)
-    members = [masses[:, halo_bin == index] for index in range(len(_LOG_MASS))]
-    empty = np.full((len(_PERCENTILES), 2), np.nan)
-    relation = [np.percentile(m, _PERCENTILES, axis=1) if m.size else empty for m in members]
+    halo_mass = halo_mass[known].astype("f8")
+    halo_bin = np.where(halo_mass > 0, _LOG_MASS.index(log10(halo_mass)), -1)
+    members = [halo_bin == index for index in range(len(_LOG_MASS))]
+    relation = np.full((2, len(_PERCENTILES), len(members)), np.nan)
+    for index in np.unique(halo_bin[halo_bin >= 0]):
+        own, shares = members[index], np.divide(_PERCENTILES, 100)
+        relation[..., index] = [
+            weighted_quantile(m[own], _of(weights, own), shares) for m in masses
+        ]
     return values | {
         "log_halo_mass": _LOG_MASS.centres,
-        "halo_mass_counts": [m.shape[1] for m in members],
+        "halo_mass_counts": [count_marked(mask, weights) for mask in members],
         "percentile": _PERCENTILES,
-        "stellar_halo_relation": np.transpose(relation),
+        "stellar_halo_relation": relation,
     }

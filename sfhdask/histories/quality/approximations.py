@@ -7,8 +7,8 @@ import xarray as xr
 
 from sfhdask.catalog.schema import require
 from sfhdask.catalog.time_grid import TimeGrid
+from sfhdask.compute.reduction import Chunk
 from sfhdask.kernels.residuals import in_blocks, lognormal_curves, lognormal_last_rise, pca_curves
-from sfhdask.reduction import Chunk
 
 
 class Approximation(Protocol):

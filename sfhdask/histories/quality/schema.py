@@ -1,7 +1,7 @@
 """The variables of a fit quality result, and the bins of its histograms."""
 
 from sfhdask.catalog.schema import DT, TIME
-from sfhdask.histograms import LOG_MASS, Bins, bin_centres, bin_counts
+from sfhdask.compute.bins import LOG_MASS, Bins, bin_centres, bin_counts
 from sfhdask.variables import Schema, Variable
 
 SFR_FLOOR = 1e-7

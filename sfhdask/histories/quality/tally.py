@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from sfhdask.catalog.time_grid import YEARS_PER_GYR
-from sfhdask.histograms import LOG_MASS, count_pairs, log10
+from sfhdask.compute.bins import LOG_MASS, count_pairs, log10
+from sfhdask.compute.moments import Moments
+from sfhdask.compute.reduction import Chunk, count_marked
 from sfhdask.histories.quality.approximations import Approximation
 from sfhdask.histories.quality.schema import LOG_D, LOG_D2, LOG_SFR, POOR_D, SFR_FLOOR
 from sfhdask.kernels.formed import as_float32
@@ -19,8 +21,6 @@ from sfhdask.kernels.residuals import (
     true_curves,
 )
 from sfhdask.kernels.simd import LANES, aligned_zeros
-from sfhdask.reduction import Chunk
-from sfhdask.statistics import Moments
 
 # Blocks whose curves stay in the cache together, and whose sums lose nothing in float32.
 _TILE = 128
@@ -30,20 +30,28 @@ def _tiles(n_blocks: int) -> Iterator[slice]:
     return (slice(start, start + _TILE) for start in range(0, n_blocks, _TILE))
 
 
-def sum_curves(fit: Approximation, n_steps: int, galaxies: Chunk) -> tuple[int, np.ndarray]:
-    """The number of fitted curves, and their sum."""
+def sum_curves(fit: Approximation, n_steps: int, galaxies: Chunk) -> tuple[float, np.ndarray]:
+    """The weighted number of fitted curves, and their weighted sum."""
     parameters = fit.parameters(galaxies)
     is_fitted = np.isfinite(parameters[:, :1])
     parameters = np.where(is_fitted, parameters, np.float32(0))
+    weights = _weights_where(is_fitted[:, 0], galaxies)
     curves, total = aligned_zeros(_TILE, n_steps, LANES), np.zeros((n_steps, LANES))
     for tile in _tiles(len(parameters)):
         fit.fill(parameters[tile], curves)
-        total += curves[: len(parameters[tile])].sum(axis=0)
-    return int(is_fitted.sum()), total.sum(axis=1)
+        total += np.einsum("btl,bl->tl", curves[: len(parameters[tile])], weights[tile])
+    return weights.sum(dtype=np.float64), total.sum(axis=1)
+
+
+def _weights_where(is_kept: np.ndarray, galaxies: Chunk) -> np.ndarray:
+    """On (block, lane), as the mask is, and zero for the other galaxies."""
+    if galaxies.weights is None:
+        return is_kept.astype(np.float32)
+    return np.where(is_kept, in_blocks(galaxies.weights)[:, 0], np.float32(0))
 
 
 @dataclass(frozen=True)
-class Tally:
+class Residuals:
     """``centres`` are the residuals that divide "above" from "below", for each fit.
 
     With a PCA's ``mean`` and all its ``modes``, final SFRs are also counted for each truncation.
@@ -60,23 +68,31 @@ class Tally:
         parameters = {name: fit.parameters(galaxies) for name, fit in self.fits.items()}
         formed, errors, tally = self._compare_curves(galaxies, parameters)
         kept = np.flatnonzero(formed > 0)
-        tally |= {"n_galaxies": len(kept), "n_left_out": len(formed) - len(kept)}
+        weights = galaxies.weights_at(kept)
+        tally |= {
+            "n_galaxies": galaxies.count(formed > 0),
+            "n_left_out": galaxies.count(~(formed > 0)),
+        }
         errors = {name: pair.take(kept, axis=1) for name, pair in errors.items()}
         if len(errors) == 2:
             d2, D = np.stack(list(errors.values()), axis=1)
             pairs = d2, np.log(np.maximum(d2, 1e-12)), D
-            tally["errors"] = tuple(Moments.of(pair.T) for pair in pairs)
+            tally["errors"] = tuple(Moments.of(pair.T, weights) for pair in pairs)
 
         def final_state(sfr: np.ndarray, mass_column: str) -> _FinalState:
             mass = galaxies.get(mass_column)
-            return _FinalState(sfr[kept], None if mass is None else mass[kept], self.green_ssfr)
+            return _FinalState(
+                sfr[kept], None if mass is None else mass[kept], weights, self.green_ssfr
+            )
 
         true = final_state(galaxies["sfr"][:, -1], "stellar_mass")
         tally["true"] = true.counts()
         for name, fit in self.fits.items():
             last_mass = fit.last_mass(galaxies, parameters[name], formed)
             fitted = final_state(last_mass / (self.dt[-1] * YEARS_PER_GYR), f"{name}_stellar_mass")
-            tally[name] |= _count_errors(*errors[name]) | fitted.counts() | fitted.against(true)
+            tally[name] |= (
+                _count_errors(errors[name], weights) | fitted.counts() | fitted.against(true)
+            )
         return tally
 
     def _compare_curves(
@@ -87,7 +103,7 @@ class Tally:
         dt = self.dt.astype(np.float32)
         centres = {name: centre.astype(np.float32) for name, centre in self.centres.items()}
         is_fitted = np.logical_and.reduce([np.isfinite(p[:, 0]) for p in parameters.values()])
-        formed = np.empty(is_fitted.shape, np.float32)
+        formed, weights = np.empty(is_fitted.shape, np.float32), _weights_where(is_fitted, galaxies)
         true, fitted = aligned_zeros(2, _TILE, len(dt), LANES)
         part = aligned_zeros(4, len(dt), LANES)
         errors = {name: np.empty((2, *formed.shape), np.float32) for name in self.fits}
@@ -96,11 +112,12 @@ class Tally:
         for tile in _tiles(len(formed)):
             true_curves(sfr[tile.start * LANES :], dt, true, formed[tile])
             formed[tile] *= is_fitted[tile]
+            weights[tile] *= formed[tile] > 0
             for name, fit in self.fits.items():
                 fit.fill(parameters[name][tile], fitted)
                 part[:] = 0
                 d2, D = errors[name][:, tile]
-                sum_residuals(true, fitted, formed[tile], centres[name], part, d2, D)
+                sum_residuals(true, fitted, weights[tile], centres[name], part, d2, D)
                 sums[name] += part
             if truncations:
                 truncations.add(true, formed[tile], tile)
@@ -115,14 +132,19 @@ class Tally:
 class _Truncations:
     """Counts of quiescent and green galaxies, for every number of components short of all."""
 
-    def __init__(self, tally: Tally, galaxies: Chunk, factor: Any) -> None:
+    def __init__(self, tally: Residuals, galaxies: Chunk, factor: Any) -> None:
         assert tally.mean is not None and tally.modes is not None
         self._mean = tally.mean.astype(np.float32)
         padded = np.pad(tally.modes, [(0, -len(tally.modes) % MODES_AT_ONCE), (0, 0)])
         groups = padded.reshape(-1, MODES_AT_ONCE, len(self._mean))
         self._modes = np.ascontiguousarray(groups.swapaxes(1, 2), np.float32)
         ceiling = tally.green_ssfr * galaxies.get("stellar_mass", np.nan)
-        self._galaxies = in_blocks(galaxies["sfr"][:, -1], ceiling, factor / tally.dt[-1])
+        self._galaxies = in_blocks(
+            galaxies["sfr"][:, -1],
+            ceiling,
+            factor / tally.dt[-1],
+            1 if galaxies.weights is None else galaxies.weights,
+        )
         self._counts = aligned_zeros(2, len(padded), LANES)
 
     def add(self, true: np.ndarray, formed: np.ndarray, tile: slice) -> None:
@@ -130,41 +152,55 @@ class _Truncations:
         count_by_components(true, formed, *basis, self._galaxies[tile], SFR_FLOOR, self._counts)
 
     def counts(self) -> np.ndarray:
-        return self._counts[:, : len(self._mean)].astype(np.int64).sum(axis=2)
+        return self._counts[:, : len(self._mean)].sum(axis=2, dtype=np.float64)
 
 
-def _count_errors(d2: np.ndarray, D: np.ndarray) -> dict[str, Any]:
+def _count_errors(errors: np.ndarray, weights: np.ndarray | None) -> dict[str, Any]:
+    d2, D = errors
     return {
-        "d2_counts": LOG_D2.count(log10(d2)),
-        "D_counts": LOG_D.count(log10(D)),
-        "n_poor": np.count_nonzero(D > POOR_D),
+        "d2_counts": LOG_D2.count(log10(d2), weights),
+        "D_counts": LOG_D.count(log10(D), weights),
+        "n_poor": count_marked(D > POOR_D, weights),
     }
 
 
 class _FinalState:
     """Final SFRs, true or fitted, and the stellar masses that go with them."""
 
-    def __init__(self, sfr: np.ndarray, mass: np.ndarray | None, green_ssfr: float) -> None:
+    def __init__(
+        self,
+        sfr: np.ndarray,
+        mass: np.ndarray | None,
+        weights: np.ndarray | None,
+        green_ssfr: float,
+    ) -> None:
+        self._weights = weights
         self._sfr, self._mass, self._green_ssfr = sfr, mass, green_ssfr
         self._is_quiescent = sfr <= SFR_FLOOR
         self._log_sfr = log10(np.maximum(sfr, SFR_FLOOR, dtype=np.float32))
 
     def counts(self) -> dict[str, Any]:
         counts = {
-            "sfr_counts": LOG_SFR.count(self._log_sfr),
-            "n_quiescent_fit": np.count_nonzero(self._is_quiescent),
+            "sfr_counts": LOG_SFR.count(self._log_sfr, self._weights),
+            "n_quiescent_fit": count_marked(self._is_quiescent, self._weights),
         }
         if self._mass is None:
             return counts
         is_green = ~self._is_quiescent & (self._sfr < self._green_ssfr * self._mass)
         return counts | {
-            "mass_sfr_counts": count_pairs(LOG_MASS, log10(self._mass), LOG_SFR, self._log_sfr),
-            "n_green_fit": np.count_nonzero(is_green),
+            "mass_sfr_counts": count_pairs(
+                LOG_MASS, log10(self._mass), LOG_SFR, self._log_sfr, self._weights
+            ),
+            "n_green_fit": count_marked(is_green, self._weights),
         }
 
     def against(self, true: "_FinalState") -> dict[str, Any]:
         return {
-            "sfr_pair_counts": count_pairs(LOG_SFR, true._log_sfr, LOG_SFR, self._log_sfr),
-            "n_quiescent_both": np.count_nonzero(self._is_quiescent & true._is_quiescent),
-            "n_negative_sfr": np.count_nonzero(self._sfr < 0),
+            "sfr_pair_counts": count_pairs(
+                LOG_SFR, true._log_sfr, LOG_SFR, self._log_sfr, self._weights
+            ),
+            "n_quiescent_both": count_marked(
+                self._is_quiescent & true._is_quiescent, self._weights
+            ),
+            "n_negative_sfr": count_marked(self._sfr < 0, self._weights),
         }

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sfhdask.reduction import add
-from sfhdask.statistics import Moments
+from sfhdask.compute.moments import Moments
+from sfhdask.compute.reduction import add
 
 _BATCH = 2**14  # galaxies whose table stays in the cache
 
@@ -26,13 +26,16 @@ class GappyMoments:
     groups: dict[int, Moments]
 
     @classmethod
-    def of(cls, quantities: Mapping[str, np.ndarray]) -> "GappyMoments":
+    def of(
+        cls, quantities: Mapping[str, np.ndarray], weights: np.ndarray | None = None
+    ) -> "GappyMoments":
         """A value that is not finite is missing."""
         columns = list(quantities.values())
         groups: dict[int, Moments] = {}
         for start in range(0, len(columns[0]), _BATCH):
             table = np.array([values[start : start + _BATCH] for values in columns], np.float32)
-            groups = add(groups, _moments_by_group(table))
+            own = None if weights is None else weights[start : start + _BATCH]
+            groups = add(groups, _moments_by_group(table, own))
         return cls(tuple(quantities), groups)
 
     def __add__(self, other: "GappyMoments") -> "GappyMoments":
@@ -43,7 +46,7 @@ class GappyMoments:
         at = [self.names.index(name) for name in names]
         wanted = sum(1 << bit for bit in set(at))
         parts = [
-            Moments(group.count, group.mean[at], group.scatter[at][:, at])
+            Moments(group.count, group.mean[at], group.scatter[at][:, at], group.n_rows)
             for bits, group in sorted(self.groups.items())
             if bits & wanted == wanted
         ]
@@ -59,12 +62,13 @@ class GappyMoments:
         return correlation, count
 
 
-def _moments_by_group(table: np.ndarray) -> dict[int, Moments]:
+def _moments_by_group(table: np.ndarray, weights: np.ndarray | None) -> dict[int, Moments]:
     bit_values = 2 ** np.arange(len(table), dtype=np.uint32)
     is_finite = np.isfinite(table)
     has = (is_finite * bit_values[:, None]).sum(axis=0, dtype=np.uint32)
     table = np.where(is_finite, table, 0)
+    members = {int(bits): np.flatnonzero(has == bits) for bits in np.unique(has)}
     return {
-        int(bits): Moments.of(table.take(np.flatnonzero(has == bits), axis=1).T)
-        for bits in np.unique(has)
+        bits: Moments.of(table.take(rows, axis=1).T, None if weights is None else weights[rows])
+        for bits, rows in members.items()
     }

@@ -1,7 +1,7 @@
 """The variables of a relations result, and the bins of its histograms."""
 
 from sfhdask.catalog.schema import DT, TIME
-from sfhdask.histograms import Bins, bin_centres, bin_counts
+from sfhdask.compute.bins import Bins, bin_centres, bin_counts
 from sfhdask.variables import Schema, Variable
 
 TIMES = Bins(0, 30.2, 0.2)

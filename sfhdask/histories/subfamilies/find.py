@@ -1,32 +1,34 @@
 """Split galaxies into families with similar histories (Cohn 2018, section 5)."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import numpy as np
 import xarray as xr
+from pydantic import Field
 
-from sfhdask.catalog.samples import as_stored
+from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, History, as_dataset
-from sfhdask.errors import SfhdaskError, TooFewGalaxiesError
-from sfhdask.histories.binned_pca import checked_edges
+from sfhdask.compute.bins import Edges, as_stored, checked_edges
+from sfhdask.compute.draws import Draw, Stream
+from sfhdask.compute.mapping import map_galaxies
+from sfhdask.compute.moments import weighted_quantile
+from sfhdask.compute.passes import Passes, in_passes
+from sfhdask.compute.reduction import Chunk, Reduction, add
+from sfhdask.errors import TooFewGalaxiesError
 from sfhdask.histories.joining import both_fits
-from sfhdask.histories.quantities import Normalised, sample_columns, sampled_rows
+from sfhdask.histories.quantities import Normalised
 from sfhdask.histories.subfamilies.fine_bins import FineBins, Histogram, fine_edges
 from sfhdask.histories.subfamilies.parameters import (
     DEFAULT_PARAMETERS,
     QUIESCENT_SSFR,
     Parameter,
-    Sources,
+    ParameterFinder,
 )
 from sfhdask.histories.subfamilies.schema import GIVEN, HISTOGRAMS, LABEL, SUBFAMILIES
 from sfhdask.histories.subfamilies.splits import Splitter
-from sfhdask.mapping import map_galaxies
-from sfhdask.passes import Passes, in_passes
-from sfhdask.reduction import Chunk, Reduction, add
-from sfhdask.statistics import Draw
+from sfhdask.options import Labels, Option, checked_by
 from sfhdask.variables import Schema
 
 MOST_FAMILIES = 8
@@ -34,10 +36,15 @@ MOST_GIVEN_EDGES = 63
 _FEWEST_GALAXIES = 2 * MOST_FAMILIES
 _N_SURVEYED = 4000  # galaxies that place the fine edges
 _N_DRAWN = 40_000  # on average, for each family's own components: more than the paper's samples
-_STREAM = 0xFA3117
 
 Given = dict[str, tuple[str, np.ndarray]]
 """Splits by name, each with its parameter and edges."""
+
+
+Surveyed = tuple[np.ndarray, np.ndarray | None]
+"""Typical values of a parameter, and their weights."""
+
+_own_edges = functools.partial(checked_edges, least=1, most=MOST_GIVEN_EDGES)
 
 
 @in_passes
@@ -48,10 +55,10 @@ def find_subfamilies(
     *,
     quenching: Galaxies | None = None,
     history: History | None = None,
-    sample: xr.DataArray | None = None,
-    parameters: Sequence[str] | None = None,
-    edges: Mapping[str, Sequence[float]] | None = None,
-    n_families: int = 4,
+    sample: SampleLike = None,
+    parameters: Option[Labels | None] = None,
+    edges: Option[Mapping[str, Annotated[Edges, checked_by(_own_edges)]] | None] = None,
+    n_families: Option[Annotated[int, Field(ge=2, le=MOST_FAMILIES)]] = 4,
     seed: int = 0,
 ) -> Passes[xr.Dataset]:
     """The optimal splits of a sample into 2 to 8 families by each parameter, and given splits.
@@ -66,33 +73,33 @@ def find_subfamilies(
     ``label`` is every galaxy's family in the optimal splits into ``n_families``, and is lazy if
     the input is. ``pick_split`` takes one split from the result.
     """
-    if n_families not in range(2, MOST_FAMILIES + 1):
-        raise SfhdaskError(f"n_families is {n_families!r}. Give 2 to {MOST_FAMILIES}.")
-    own = own_splits(edges or {})
-    histories, in_sample = as_dataset(histories, "histories"), sample_columns(sample)
+    own = {name: (name, np.array(at)) for name, at in (edges or {}).items()}
+    histories = as_dataset(histories, "histories")
+    sample = yield from Sample.of(histories, sample)
     fits, history = yield from both_fits(histories, lognormal, pca, history, sample)
     quenching = None if quenching is None else as_dataset(quenching, "histories")
-    sources = Sources(histories, fits["lognormal"], fits["pca"], quenching)
+    sources = ParameterFinder(histories, fits["lognormal"], fits["pca"], quenching)
     kind = Normalised.of(histories, "formed_mass", history)
-    names = [parameters] if isinstance(parameters, str) else [*(parameters or ())]
+    names = list(parameters or ())
     chosen, missing = sources.available(() if names else DEFAULT_PARAMETERS)
     chosen |= {name: sources.find(name) for name in [*names, *own]}
     split_by, label_columns = list(chosen.values()), dict(sources.columns)
 
-    surveyed, n_sampled = yield from _survey(split_by, label_columns, in_sample, seed)
+    surveyed, n_sampled = yield from _survey(split_by, label_columns, sample, seed)
     given = _papers_splits(surveyed) | own
     fine = FineBins(
         split_by,
-        [_with_given(fine_edges(values), name, given) for name, values in surveyed.items()],
+        [_with_given(fine_edges(*values), name, given) for name, values in surveyed.items()],
         _histograms(sources, kind),
         kind.grid.dt,
         _N_DRAWN / n_sampled,
         seed,
-        _STREAM,
     )
-    columns = sources.columns | in_sample | {"<sfr>": kind.values(histories)}
-    found = yield Reduction(fine, add, name="subfamilies").over_galaxies(columns)
-    _check_size(found.census[0])
+    columns = sources.columns | {"<sfr>": kind.values(histories)}
+    found = yield Reduction(fine, add, name="subfamilies", picks_rows=True).over_galaxies(
+        columns, sample=sample
+    )
+    _check_size(found.n_rows)
 
     values = _describe(Splitter(fine, found, kind.grid), given)
     values |= map_galaxies(
@@ -107,34 +114,33 @@ def find_subfamilies(
     return SUBFAMILIES.dataset(values, attrs)
 
 
-def own_splits(edges: Mapping[str, Sequence[float]]) -> Given:
-    """A user's splits, checked, and named after their parameters."""
-    return {name: (name, checked_edges(v, MOST_GIVEN_EDGES, 1)) for name, v in edges.items()}
-
-
 def _survey(
     parameters: list[Parameter],
     columns: Mapping[str, xr.DataArray],
-    in_sample: Mapping[str, xr.DataArray],
+    sample: Sample,
     seed: int,
-) -> Passes[tuple[dict[str, np.ndarray], int]]:
+) -> Passes[tuple[dict[str, Surveyed], int]]:
     """Typical values of each parameter, and the size of the sample."""
     known = {by.name: by.steps for by in parameters if by.steps is not None}
     unknown = {name: column for name, column in columns.items() if name not in known}
-    survey = Reduction(functools.partial(_draw, seed), add, name="subfamily-edges")
-    draw, size = yield survey.over_galaxies({**(unknown or columns), **in_sample})
+    survey = Reduction(functools.partial(_draw, seed), add, name="subfamily-edges", picks_rows=True)
+    draw, size = yield survey.over_galaxies(unknown or columns, sample=sample)
     _check_size(size)
-    return {
-        by.name: known[by.name] if by.name in known else by(draw.columns) for by in parameters
-    }, size
+    drawn = draw.galaxies
+    surveyed = {
+        by.name: (known[by.name], None) if by.name in known else _defined(by(drawn), drawn.weights)
+        for by in parameters
+    }
+    return surveyed, size
+
+
+def _defined(values: np.ndarray, weights: np.ndarray | None) -> Surveyed:
+    is_finite = np.isfinite(values)
+    return values[is_finite], None if weights is None else weights[is_finite]
 
 
 def _draw(seed: int, chunk: Chunk) -> tuple[Draw, int]:
-    rows = sampled_rows(chunk)
-    # Only the drawn galaxies' columns are copied.
-    draw = Draw.of(Chunk({"at": rows}, chunk.rows[rows]), _N_SURVEYED, seed, _STREAM)
-    columns = {name: values[draw.columns["at"]] for name, values in chunk.items()}
-    return replace(draw, columns=columns), len(rows)
+    return Draw.of(chunk, _N_SURVEYED, seed, Stream.SUBFAMILIES), len(chunk.chosen)
 
 
 def _check_size(count: int) -> None:
@@ -145,15 +151,15 @@ def _check_size(count: int) -> None:
         )
 
 
-def _papers_splits(surveyed: Mapping[str, np.ndarray]) -> Given:
+def _papers_splits(surveyed: Mapping[str, Surveyed]) -> Given:
     """The kinds of split that the paper tried. Its text gives the edges of only the first."""
     splits: dict[str, tuple[str, Any]] = {
         "quiescent_or_not": ("ssfr", [QUIESCENT_SSFR]),
         "quiescent_half_decades": ("quiescent_stellar_mass", 10 ** np.arange(9.5, 11.6, 0.5)),
         "uniform_t_peak": ("t_peak", [2.5, 5, 7.5]),
     }
-    if "a0" in surveyed and np.isfinite(surveyed["a0"]).any():
-        ends = np.nanquantile(surveyed["a0"], [0.01, 0.99])
+    if "a0" in surveyed and len(surveyed["a0"][0]):
+        ends = weighted_quantile(*surveyed["a0"], [0.01, 0.99])
         splits["uniform_a0"] = "a0", np.unique(np.linspace(ends[0], ends[1], 5)[1:-1])
     return {key: (by, np.array(at, float)) for key, (by, at) in splits.items() if by in surveyed}
 
@@ -162,7 +168,7 @@ def _with_given(edges: np.ndarray, parameter: str, given: Given) -> np.ndarray:
     return np.unique(np.concatenate([edges, *(at for by, at in given.values() if by == parameter)]))
 
 
-def _histograms(sources: Sources, kind: Normalised) -> dict[str, Histogram]:
+def _histograms(sources: ParameterFinder, kind: Normalised) -> dict[str, Histogram]:
     reach = 0.6 * len(kind.grid.time) ** 0.5  # |a0| is below sqrt(steps), and seldom near it
     ranges = {
         "a0": (-reach, reach, False),
@@ -201,7 +207,9 @@ def _describe(splitter: Splitter, given: Given) -> dict[str, Any]:
         "parameter_units": [parameter.units for parameter in fine.parameters],
         "n_families": np.arange(2, MOST_FAMILIES + 1),
         "n_drawn": len(found.drawn_shares),
-        "n_undefined": found.census[0] - counts,
+        "n_undefined": np.where(
+            np.isclose(found.census[0], counts, rtol=1e-9, atol=0), 0, found.census[0] - counts
+        ),
         "whole_variance": whole_variance,
     }
 
@@ -215,3 +223,13 @@ def _labels(parameters: list[Parameter], edges: np.ndarray, chunk: Chunk) -> dic
             for edge in as_stored(own, values):
                 label += (values >= edge) & (label >= 0)
     return {"label": labels.T}
+
+
+def summarise(result: xr.Dataset) -> str:
+    n_families = int(result["n_labelled_families"])
+    removed = (
+        -result["delta_variance_weighted"].sel(n_families=n_families) / result["whole_variance"]
+    )
+    shares = removed.to_series().dropna().sort_values(ascending=False)
+    listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+    return f"variance that the best {n_families} families remove: {listed or 'none'}"

@@ -5,23 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sfhdask.catalog.samples import bin_numbers
-from sfhdask.histograms import Bins, log10
-from sfhdask.histories.quantities import sampled_rows
+from sfhdask.compute.bins import Bins, bin_numbers, log10
+from sfhdask.compute.draws import Stream, uniform
+from sfhdask.compute.reduction import Chunk
 from sfhdask.histories.regridding import thinned
 from sfhdask.histories.subfamilies.parameters import Parameter
 from sfhdask.kernels.families import count_properties, sum_histories
 from sfhdask.kernels.formed import as_float32, formed_share
-from sfhdask.reduction import Chunk
-from sfhdask.statistics import uniform
 
 N_FINE_BINS = 400
 N_PROPERTY_BINS = 32
 
 
-def fine_edges(values: np.ndarray) -> np.ndarray:
-    """Edges midway between values, with about as many of them in each bin."""
-    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+def fine_edges(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Edges midway between finite values, with about the same weight in each bin."""
+    distinct, which = np.unique(values, return_inverse=True)
+    counts = np.bincount(which, weights)
     last = np.arange(len(distinct) - 1)  # of each bin
     if len(distinct) > N_FINE_BINS:
         ranks = np.arange(1, N_FINE_BINS) * counts.sum() / N_FINE_BINS
@@ -46,10 +45,9 @@ class Histogram:
         return Bins(self.low, self.high, (self.high - self.low) / N_PROPERTY_BINS)
 
     def cells(self, chunk: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Each galaxy's bin as a float, or NaN. The bins at the ends are open."""
-        values = log10(self.of(chunk)) if self.is_log else self.of(chunk)
-        cells = ((values - self.low) / self.bins.width).clip(0, N_PROPERTY_BINS - 1)
-        return np.where(chunk["is_central"], np.nan, cells) if self.only_satellites else cells
+        """Each galaxy's bin, or -1."""
+        cells = self.bins.index(log10(self.of(chunk)) if self.is_log else self.of(chunk))
+        return np.where(chunk["is_central"], -1, cells) if self.only_satellites else cells
 
 
 @dataclass(frozen=True)
@@ -62,16 +60,19 @@ class FineSums:
     """With the further dimensions (property, bin)."""
     census: np.ndarray
     """Galaxies with a usable, an empty and an invalid history."""
+    n_rows: int
+    drawn_weights: np.ndarray
     drawn_shares: np.ndarray
     """S(t) of the drawn galaxies, at the thinned steps."""
     drawn_bins: np.ndarray
 
     def __add__(self, other: "FineSums") -> "FineSums":
-        census = self.census + other.census
         return FineSums(
             self.sums + other.sums,
-            np.add(self.histograms, other.histograms, dtype="i4" if census[0] < 2**31 else "i8"),
-            census,
+            np.add(self.histograms, other.histograms, dtype=np.float64),
+            self.census + other.census,
+            self.n_rows + other.n_rows,
+            np.concatenate([self.drawn_weights, other.drawn_weights]),
             np.concatenate([self.drawn_shares, other.drawn_shares]),
             np.concatenate([self.drawn_bins, other.drawn_bins], axis=1),
         )
@@ -88,27 +89,36 @@ class FineBins:
     share_drawn: float
     """Of the galaxies, whose histories are kept for each family's own components."""
     seed: int
-    stream: int
 
     def __call__(self, chunk: Chunk) -> FineSums:
-        sfr, rows = as_float32(chunk["<sfr>"])[0], sampled_rows(chunk)
+        sfr, rows = as_float32(chunk["<sfr>"])[0], chunk.chosen
+        weights = np.ones(len(rows)) if chunk.weights is None else chunk.weights[rows]
         own = {name: v.take(rows, axis=0) for name, v in chunk.items() if name != "<sfr>"}
         pairs = zip(self.parameters, self.edges, strict=True)
-        bins = np.stack([bin_numbers(by(own), np.r_[-np.inf, at, np.inf]) for by, at in pairs])
+        bins = np.stack(
+            [bin_numbers(by(own), np.r_[-np.inf, at, np.inf]) for by, at in pairs], dtype=np.int16
+        )
         n_bins = max(map(len, self.edges)) + 1
-        sums, formed = sum_histories(sfr, rows, self.dt, bins, n_bins)
+        sums, formed = sum_histories(sfr, rows, weights, self.dt, bins, n_bins)
         usable = formed > 0
         bins[:, ~usable] = -1
-        census = np.count_nonzero([usable, formed == 0, np.isnan(formed)], axis=1)
-        drawn = usable & (uniform(self.seed, chunk.rows[rows], self.stream) < self.share_drawn)
-        histograms = self._count(own, bins, n_bins)
+        census = np.array([usable, formed == 0, np.isnan(formed)]) @ weights
+        drawn = usable & (
+            uniform(self.seed, chunk.rows[rows], Stream.SUBFAMILIES) < self.share_drawn
+        )
+        histograms = self._count(own, weights, bins, n_bins)
         shares = formed_share(sfr[rows[drawn]], self.dt)[0].take(thinned(len(self.dt)), axis=1)
-        return FineSums(sums, histograms, census, shares, bins[:, drawn])
+        return FineSums(
+            sums, histograms, census, int(usable.sum()), weights[drawn], shares, bins[:, drawn]
+        )
 
-    def _count(self, own: Mapping[str, np.ndarray], bins: np.ndarray, n_bins: int) -> np.ndarray:
+    def _count(
+        self, own: Mapping[str, np.ndarray], weights: np.ndarray, bins: np.ndarray, n_bins: int
+    ) -> np.ndarray:
         cells = np.empty((len(self.histograms), bins.shape[1]), np.int16)
         for index, histogram in enumerate(self.histograms.values()):
-            cells[index] = np.fmax(np.floor(histogram.cells(own)) + index * N_PROPERTY_BINS, -1)
-        counts = np.zeros((len(bins), n_bins + 1, len(cells) * N_PROPERTY_BINS + 1), np.int32)
-        count_properties(bins, cells, counts)
+            found = histogram.cells(own)
+            cells[index] = np.where(found < 0, -1, found + index * N_PROPERTY_BINS)
+        counts = np.zeros((len(bins), n_bins + 1, len(cells) * N_PROPERTY_BINS + 1), np.float32)
+        count_properties(bins, cells, weights.astype(np.float32), counts)
         return counts[:, :-1, :-1].reshape(len(bins), n_bins, len(cells), N_PROPERTY_BINS)

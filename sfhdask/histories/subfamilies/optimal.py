@@ -21,7 +21,9 @@ def optimal_cuts(counts: np.ndarray, sums: np.ndarray, most: int) -> dict[int, n
     squares = np.diag(products)
     below = np.append(0, counts.cumsum())
     size = below[:, None] - below  # on (j, i)
-    gain = np.where(size > 0, (squares[:, None] + squares - 2 * products) / size.clip(1), -np.inf)
+    gain = np.where(
+        size > 0, (squares[:, None] + squares - 2 * products) / np.where(size > 0, size, 1), -np.inf
+    )
 
     best, starts, cuts = gain[:, 0], [], {}
     for n_families in range(2, min(most, len(occupied)) + 1):

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import xarray as xr
 
-from sfhdask.catalog.samples import scalar_column
-from sfhdask.catalog.schema import HISTORIES
+from sfhdask.catalog.schema import HISTORIES, scalar_column
 from sfhdask.errors import MissingVariableError, suggest
 from sfhdask.histories.quenching import quenching_time
 
@@ -48,7 +47,7 @@ class Parameter:
 
 
 @dataclass
-class Sources:
+class ParameterFinder:
     """Finds parameters among the catalogue and its fits, and notes the columns that they read."""
 
     histories: xr.Dataset

@@ -1,23 +1,32 @@
 """Every kind of history for each labelled family (Cohn 2018, Figs. 24 and 25)."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from sfhdask.catalog.samples import rows_by_bin
+from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import DT, TIME, Galaxies, as_dataset, require
 from sfhdask.catalog.time_grid import YEARS_PER_GYR, TimeGrid
+from sfhdask.compute.bins import (
+    LOG_MASS,
+    Bins,
+    bin_centres,
+    bin_counts,
+    count_pairs,
+    log10,
+    rows_by_bin,
+    trim,
+)
+from sfhdask.compute.passes import Passes, in_passes
+from sfhdask.compute.reduction import Chunk, Reduction, add
 from sfhdask.errors import MissingVariableError, TooFewGalaxiesError, suggest
-from sfhdask.histograms import LOG_MASS, Bins, bin_centres, bin_counts, count_pairs, log10, trim
-from sfhdask.histories.quantities import Normalised, leading_share, sample_columns, sampled_rows
+from sfhdask.histories.quantities import Normalised, leading_share
 from sfhdask.histories.regridding import regrid, thinned
 from sfhdask.histories.subfamilies.schema import SUBFAMILIES
 from sfhdask.kernels.formed import as_float32
-from sfhdask.passes import Passes, in_passes
-from sfhdask.reduction import Chunk, Reduction, add
+from sfhdask.options import Labels, Option
 from sfhdask.variables import Schema, Variable
 
 # Each kind's variable, quantity and history. The first that the data have is the reference.
@@ -40,7 +49,12 @@ PROFILES = Schema(
     Variable("kind", "1", "kind of history", ("kind",), str, is_coordinate=True),
     Variable("edges", "1", "lowest value of the next family", ("parameter", "edge")),
     bin_counts("counts", "galaxies of the family that have such a history", *_EACH),
-    Variable("mean_history", "1", "mean history over its final value", (*_EACH, "time")),
+    Variable(
+        "mean_history",
+        "1",
+        "mean history over its final value, or a halo's over its peak",
+        (*_EACH, "time"),
+    ),
     Variable("history_variance", "1", "variance of that history", (*_EACH, "time")),
     Variable("leading_variance", "1", "the part of it in 3 components", (*_EACH, "time")),
     Variable("final_ratio", "1", "median of its final value over the first kind's", _EACH),
@@ -59,8 +73,8 @@ def profile_families(
     histories: Galaxies,
     subfamilies: Galaxies,
     *,
-    parameters: Sequence[str] | None = None,
-    sample: xr.DataArray | None = None,
+    parameters: Option[Labels | None] = None,
+    sample: SampleLike = None,
 ) -> Passes[xr.Dataset]:
     """The main, full, stellar mass and halo mass histories of each labelled family, in one pass.
 
@@ -71,11 +85,13 @@ def profile_families(
     require(subfamilies, ["label", "edges"], "Profiling families")
     known = subfamilies["parameter"].to_numpy().tolist()
     parameters = parameters or [name for name in ("t_peak", "a0") if name in known] or known[:1]
-    for name in set(parameters).difference(known):
+    if unknown := [name for name in parameters if name not in known]:
+        name = unknown[0]
         raise MissingVariableError(f"The subfamilies have no {name!r}. {suggest(name, known)}")
     n_families = int(subfamilies["n_labelled_families"])
     edges = subfamilies["edges"].sel(parameter=list(parameters), n_families=n_families)
 
+    sample = yield from Sample.of(histories, sample)
     time = TimeGrid.of(histories).time
     if len(kept := thinned(len(time))) < len(time):
         histories = regrid(histories, time[kept])
@@ -84,9 +100,11 @@ def profile_families(
     columns = {name: kind.values(histories) for name, kind in kinds.items()}
     if "stellar_mass" in histories and "sfr" in histories:
         columns |= {"final_mass": histories["stellar_mass"], "final_sfr": histories["sfr"]}
-    columns |= {"label": subfamilies["label"]} | sample_columns(sample)
+    columns["label"] = subfamilies["label"]
     survey = _Survey(kinds, [known.index(name) for name in parameters], n_families)
-    sums = yield Reduction(survey, add, name="family-profiles").over_galaxies(columns)
+    sums = yield Reduction(survey, add, name="family-profiles", picks_rows=True).over_galaxies(
+        columns, sample=sample
+    )
 
     described = [_describe(family, kinds) for family in sums.values()]
     values: dict[str, Any] = {
@@ -100,7 +118,7 @@ def profile_families(
     values |= {name: edges[name] for name in ("parameter", "parameter_units")}
     values |= {"kind": list(kinds), "edges": edges[:, : n_families - 1]}
     profiles = PROFILES.dataset(values | TimeGrid.of(histories).coords)
-    return trim(profiles, "log_stellar_mass", "log_sfr")
+    return trim(profiles, PROFILES, "log_stellar_mass", "log_sfr")
 
 
 @dataclass(frozen=True)
@@ -110,7 +128,7 @@ class _Survey:
     n_families: int
 
     def __call__(self, chunk: Chunk) -> dict[tuple[int, int], dict[str, Any]]:
-        rows = sampled_rows(chunk)
+        rows = chunk.chosen
         values, log_final = {}, {}
         for name, kind in self.kinds.items():
             values[name] = as_float32(chunk[name])[0]
@@ -123,14 +141,19 @@ class _Survey:
             for family, at in enumerate(
                 rows_by_bin(chunk["label"][rows, parameter], self.n_families)
             ):
-                own = rows[at]
+                own, weights = rows[at], chunk.weights_at(rows[at])
                 sums[index, family] = {
-                    name: (kind.tally(values[name], own), _LOG_RATIO.count(log_ratio[name][at]))
+                    name: (
+                        kind.tally(values[name], own, weights),
+                        _LOG_RATIO.count(log_ratio[name][at], weights),
+                    )
                     for name, kind in self.kinds.items()
                 }
                 if "final_sfr" in chunk:
                     mass, sfr = log10(chunk["final_mass"][own]), log10(chunk["final_sfr"][own])
-                    sums[index, family]["plane"] = count_pairs(LOG_MASS, mass, _LOG_SFR, sfr)
+                    sums[index, family]["plane"] = count_pairs(
+                        LOG_MASS, mass, _LOG_SFR, sfr, weights
+                    )
         return sums
 
 
@@ -151,3 +174,8 @@ def _describe(family: dict[str, Any], kinds: dict[str, Normalised]) -> dict[str,
         "leading_variance": variance * [leading_share(own.scatter) for own in moments],
         "final_ratio": [10 ** _LOG_RATIO.quantile(family[name][1], 0.5) for name in kinds],
     } | ({"mass_sfr_counts": family["plane"]} if "plane" in family else {})
+
+
+def summarise(result: xr.Dataset) -> str:
+    kinds, parameters = (", ".join(result[dim].to_numpy()) for dim in ("kind", "parameter"))
+    return f"histories ({kinds}) of the families by {parameters}"

@@ -10,8 +10,8 @@ from dataclasses import replace
 import xarray as xr
 
 from sfhdask.catalog.schema import DT, GALAXY_ID, TIME, Galaxies, as_dataset
+from sfhdask.compute.bins import bin_centres, bin_counts
 from sfhdask.errors import SfhdaskError, suggest
-from sfhdask.histograms import bin_centres, bin_counts
 from sfhdask.variables import GALAXY, Schema, Variable
 
 GIVEN = "given_"
@@ -35,7 +35,7 @@ SPLIT = Schema(
     Variable("delta_variance", "1", "sum of the families' variances minus the whole's", ()),
     Variable("delta_variance_weighted", "1", "the same with families weighted by count", ()),
     Variable("overlap", "1", "neighbours' variances over their squared distance", ("edge",)),
-    Variable("counts", "1", "galaxies in the family", _FAMILY, "int64"),
+    bin_counts("counts", "galaxies in the family", *_FAMILY),
     Variable("variance", "1", "mean squared distance from the family's mean history", _FAMILY),
     Variable("mean_history", "1", "mean share of the final mass formed", _CURVE),
     Variable("mean_sfr", "1/Gyr", "mean SFR over the final formed mass", _CURVE),

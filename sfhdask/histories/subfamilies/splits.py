@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from sfhdask.catalog.samples import bin_numbers, rows_by_bin
 from sfhdask.catalog.time_grid import TimeGrid
+from sfhdask.compute.bins import bin_numbers, rows_by_bin
+from sfhdask.compute.moments import Moments
 from sfhdask.histories.mean_fits import fit_mean_histories
 from sfhdask.histories.quantities import leading_share
 from sfhdask.histories.regridding import thinned
 from sfhdask.histories.subfamilies.fine_bins import FineBins, FineSums
 from sfhdask.histories.subfamilies.optimal import optimal_cuts
 from sfhdask.histories.subfamilies.schema import SPLIT
-from sfhdask.statistics import Moments
 
 _FEWEST_DRAWN = 30  # a handful of galaxies lies in three dimensions whatever its family does
 
@@ -52,7 +52,7 @@ class Splitter:
         for name, first in described[0].items():
             places = {"family": [n_places], "edge": [n_places - 1]}
             shape = [*places[SPLIT[name].dims[0]], *first.shape[1:]] if first.ndim else []
-            fill = 0 if SPLIT[name].dtype == "int64" else np.nan
+            fill = 0.0 if SPLIT[name].is_count else np.nan
             stacked[name] = np.full((len(splits), *shape), fill)
             for index, ((_, cuts), values) in enumerate(zip(splits, described, strict=True)):
                 if len(cuts):
@@ -88,15 +88,17 @@ class Splitter:
         firsts = np.unique(np.concatenate([[0], *(cuts for by, cuts in splits if by == parameter)]))
         spans = bin_numbers(self.found.drawn_bins[parameter], np.append(firsts, np.inf))
         members = zip(firsts, rows_by_bin(spans, len(firsts)), strict=True)
-        return {at: Moments.of(self.found.drawn_shares[rows]) for at, rows in members}
+        shares, weights = self.found.drawn_shares, self.found.drawn_weights
+        return {at: Moments.of(shares[rows], weights[rows]) for at, rows in members}
 
     def _leading_share(
-        self, drawn: dict[int, Moments], first: int, stop: int, count: int
+        self, drawn: dict[int, Moments], first: int, stop: int, count: float
     ) -> np.ndarray:
         """At each time, the share of a family's variance in its own first three components."""
         time = self.grid.time
         family = sum((part for at, part in drawn.items() if first < at < stop), drawn[first])
-        if family.count < min(count, _FEWEST_DRAWN):
+        is_whole = family.count >= count * (1 - 1e-9)
+        if family.n_rows < _FEWEST_DRAWN and not is_whole:
             return np.full(len(time), np.nan)
         return np.interp(time, time[thinned(len(time))], leading_share(family.scatter))
 

@@ -19,7 +19,8 @@ from distributed.core import Status
 
 from sfhdask.errors import SfhdaskError
 from sfhdask.pipeline.cluster.settings import ClusterSettings
-from sfhdask.pipeline.cluster.workers import ONE_THREAD, WORKER_PAGES, dask_config, log_level
+from sfhdask.pipeline.cluster.threads import ONE_THREAD
+from sfhdask.pipeline.cluster.workers import WORKER_PAGES, dask_config, log_level
 
 _CLUSTERS: dict[str, Any] = {
     "slurm": dask_jobqueue.SLURMCluster,

@@ -1,71 +1,52 @@
-"""A cluster on this machine: threads that open no port, or processes behind throw-away TLS."""
+"""A cluster on this machine, of threads or processes, on the loopback behind throw-away TLS."""
 
-import logging
+import contextlib
 import signal
 import sys
+from collections.abc import Iterator
 from multiprocessing import resource_tracker
-from typing import Any
 
-from distributed import Nanny, Scheduler, Security, SpecCluster, Worker
-from distributed.comm import inproc
+from distributed import LocalCluster, Security
 
 from sfhdask.pipeline.cluster.settings import LOOPBACK, ClusterSettings
 from sfhdask.pipeline.cluster.workers import WORKER_PAGES, log_level
 
 
-class _Scheduler(Scheduler):
-    """Loads its dashboard on the first visit, since Bokeh takes longer than many a small job."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(dashboard=False, **options)
-        pages: Any = self.http_application
-
-        def on_first_request(*args: Any, **kwargs: Any) -> Any:
-            from distributed.dashboard.scheduler import connect
-
-            del pages.find_handler
-            connect(pages, self.http_server, self)
-            return pages.find_handler(*args, **kwargs)
-
-        pages.find_handler = on_first_request
-
-
-class _QuietWorker(Worker):
-    """For a process of its own, which shares the user's terminal."""
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        logging.disable(log_level() - 1)
-        super().__init__(*args, **options)
+@contextlib.contextmanager
+def local_cluster(settings: ClusterSettings, *, dashboard: bool) -> Iterator[LocalCluster]:
+    count, is_processes = settings.local_workers, settings.uses_processes
+    with contextlib.ExitStack() as cleanup:
+        with _deaf_to_ctrl_c() if is_processes else contextlib.nullcontext():
+            cluster = LocalCluster(
+                n_workers=count if is_processes else 1,
+                threads_per_worker=1 if is_processes else count,
+                processes=is_processes,
+                protocol="tls://",
+                host=LOOPBACK,
+                security=Security.temporary(),
+                dashboard_address=settings.dashboard_address if dashboard else WORKER_PAGES,
+                scheduler_kwargs={"dashboard": dashboard},
+                worker_dashboard_address=WORKER_PAGES,
+                dashboard=False,  # of each worker
+                memory_limit=0,  # it would count all that a notebook holds, and chunks bound ours
+                silence_logs=log_level(),
+            )
+            cleanup.enter_context(cluster)
+        yield cluster
 
 
-class _Nanny(Nanny):
-    """Its workers ignore Ctrl-C, which reaches the whole process group. The client stops them."""
+@contextlib.contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """Ctrl-C reaches the whole process group, but it is the client that should stop the workers.
 
-    async def instantiate(self) -> Any:
-        if sys.platform != "win32":
-            resource_tracker.ensure_running()  # which would undo the next line
-            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})  # in this thread's children
-        return await super().instantiate()
-
-
-def local_cluster(settings: ClusterSettings) -> SpecCluster:
-    # No memory limit: it would count all that a notebook holds, and chunks bound ours anyway.
-    worker: dict[str, Any] = {"dashboard_address": WORKER_PAGES, "memory_limit": 0}
-    network: dict[str, Any]
-    if settings.uses_processes:
-        network = {"protocol": "tls://", "host": LOOPBACK, "security": Security.temporary()}
-        worker |= network | {"nthreads": 1, "worker_class": _QuietWorker}
-        workers = {n: {"cls": _Nanny, "options": worker} for n in range(settings.local_workers)}
-    else:
-        # Otherwise Dask names its in-process addresses by asking for a route to the internet.
-        inproc.global_manager._ip = inproc.global_manager._ip or LOOPBACK
-        network = {"protocol": "inproc://"}
-        worker |= network | {"nthreads": settings.local_workers}
-        workers = {0: {"cls": Worker, "options": worker}}
-    scheduler = network | {"port": 0, "dashboard_address": settings.dashboard_address}
-    return SpecCluster(
-        scheduler={"cls": _Scheduler, "options": scheduler},
-        workers=workers,
-        security=network.get("security"),
-        silence_logs=log_level(),
-    )
+    The cluster's thread, and the processes that it starts, inherit this thread's blocked signals.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # now, because starting it unblocks the signal
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -5,11 +5,8 @@ from typing import Annotated, Literal, Self
 
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
-from distributed.system import MEMORY_LIMIT
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeInt,
     PositiveInt,
@@ -17,6 +14,7 @@ from pydantic import (
 )
 
 from sfhdask.errors import SfhdaskError
+from sfhdask.options import Options
 
 LOOPBACK = "127.0.0.1"
 WORKER_MEMORY = 2 * 10**9
@@ -47,9 +45,7 @@ def _like(pattern: str, example: str) -> AfterValidator:
 Word = Annotated[str, _like(r"\w[\w.,@:/+-]*", "name-1")]
 
 
-class ClusterSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class ClusterSettings(Options):
     kind: Literal["local", "slurm", "pbs", "sge", "lsf", "mpi"] = "local"
     dashboard_port: int = Field(default=8787, ge=0, le=65535)
     performance_report: bool = False
@@ -93,7 +89,11 @@ class ClusterSettings(BaseModel):
 
     @property
     def local_workers(self) -> int:
-        return self.workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // WORKER_MEMORY))
+        if self.workers:
+            return self.workers
+        from distributed.system import MEMORY_LIMIT  # slow to import
+
+        return max(1, min(CPU_COUNT, MEMORY_LIMIT // WORKER_MEMORY))
 
     @property
     def uses_processes(self) -> bool:

@@ -1,20 +1,18 @@
 """How the schedulers and workers that sfhdask starts are set up, wherever they run."""
 
-import ctypes
+import contextlib
 import logging
 import os
-import platform
+from collections.abc import Iterator
 from typing import Any
 
 import dask
 from distributed import WorkerPlugin
-from threadpoolctl import threadpool_limits
 
 from sfhdask.pipeline.cluster.settings import LOOPBACK, ClusterSettings
+from sfhdask.pipeline.cluster.threads import tuned_for_kernels
 
-ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 WORKER_PAGES = f"{LOOPBACK}:0"
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def log_level() -> int:
@@ -22,9 +20,10 @@ def log_level() -> int:
     return logging.INFO if os.environ.get("SFHDASK_DEBUG") else logging.CRITICAL + 1
 
 
-def dask_config(settings: ClusterSettings) -> dict[str, Any]:
-    routes = dask.config.get("distributed.scheduler.http.routes")
+def dask_config(settings: ClusterSettings, *, dashboard: bool = True) -> dict[str, Any]:
+    routes = dask.config.get("distributed.scheduler.http.routes") if dashboard else []
     return {
+        "distributed.worker.http.routes": [],  # Dask always opens the port, so it serves nothing
         "distributed.worker.memory.pause": False,  # with nothing to spill, it would never wake
         "distributed.worker.profile.enabled": settings.performance_report,
         "distributed.scheduler.allowed-failures": 6,  # workers also die at their wall time
@@ -34,27 +33,27 @@ def dask_config(settings: ClusterSettings) -> dict[str, Any]:
     }
 
 
-class WorkerSetup(WorkerPlugin):
-    """Close the web server that Dask always opens, and keep BLAS from multiplying the threads."""
+@contextlib.contextmanager
+def quiet_logs() -> Iterator[None]:
+    """For the libraries under Dask's servers too, while a cluster is in use."""
+    loggers = [
+        logging.getLogger(name)
+        for name in ("distributed", "distributed.client", "tornado", "asyncio", "bokeh")
+    ]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(log_level())
+    try:
+        yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
 
+
+class WorkerSetup(WorkerPlugin):
     def setup(self, worker: Any) -> None:
-        worker.http_server.stop()
-        self._before = {name: os.environ.get(name) for name in ONE_THREAD}
-        os.environ.update(ONE_THREAD)  # for libraries that are loaded later
-        self._limits = threadpool_limits(1)
-        _reuse_freed_memory()
+        self._undo = contextlib.ExitStack()
+        self._undo.enter_context(tuned_for_kernels())
 
     def teardown(self, worker: Any) -> None:
-        """The worker may share its process with a notebook, which carries on."""
-        self._limits.restore_original_limits()
-        for name, value in self._before.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
-
-
-def _reuse_freed_memory() -> None:
-    """Dask has glibc return each array to the system, and faulting it back slows every task."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it accepts
-        mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
+        self._undo.close()

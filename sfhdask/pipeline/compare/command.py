@@ -8,12 +8,12 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from sfhdask.catalog.time_grid import TimeGrid
-from sfhdask.distribution.comparison import compare_populations
+from sfhdask.compute.passes import Passes, finish, together
+from sfhdask.distribution.compared_populations import compare_populations
 from sfhdask.errors import NotApplicableError, SfhdaskError
-from sfhdask.histories.comparison import Described, compare_histories
+from sfhdask.histories.compared_histories import Described, compare_histories
 from sfhdask.histories.regridding import common_grid, same_steps
-from sfhdask.passes import Passes, finish, together
-from sfhdask.pipeline.compare.entries import Entry, Opened, Source, name_sources, open_source
+from sfhdask.pipeline.compare.entries import Comparable, Entry, Opened, name_sources, open_source
 from sfhdask.pipeline.compare.table import comparison_table
 from sfhdask.store.location import PathLike, locate
 from sfhdask.store.output import claim
@@ -24,7 +24,7 @@ _GROUPS = "histories", "population"
 
 
 def compare(
-    *sources: Source,
+    *sources: Comparable,
     names: Sequence[str] | None = None,
     time: ArrayLike | None = None,
     out: PathLike | None = None,
@@ -138,7 +138,10 @@ def _histories(
     kept = [entries[name] for name, found in described.items() if found]
     if len(kept) < 2:
         return None
-    labels = {n: [getattr(entry, n) for entry in kept] for n in ("history", "selection", "is_mock")}
+    labels = {
+        n: [getattr(entry, n) for entry in kept]
+        for n in ("history", "selection", "is_mock", "weighted")
+    }
     labels["own_steps"] = [len(entry.grid.time) for entry in kept]
     labels["own_final_time"] = [entry.grid.time[-1] for entry in kept]
     labels["regridded"] = [not same_steps(entry.grid, grid) for entry in kept]

@@ -8,23 +8,23 @@ from typing import Any
 
 import xarray as xr
 
-from sfhdask.catalog.samples import select_sample
-from sfhdask.catalog.schema import Galaxies, History, as_dataset
+from sfhdask.catalog.schema import Galaxies, History, as_dataset, default_history
+from sfhdask.catalog.selecting import select_sample
 from sfhdask.catalog.store import open_catalog
 from sfhdask.catalog.time_grid import TimeGrid
+from sfhdask.compute.passes import Passes
 from sfhdask.errors import SfhdaskError
-from sfhdask.histories.comparison import Described, describe_on
+from sfhdask.histories.compared_histories import Described, describe_on
 from sfhdask.histories.regridding import same_steps
-from sfhdask.passes import Passes
 from sfhdask.pipeline.job import load_job
 from sfhdask.pipeline.plan import Plan
-from sfhdask.store.fingerprint import fingerprints
+from sfhdask.store.fingerprint import changed_variables, fingerprints
 from sfhdask.store.location import PathLike, filesystem, locate, reaching
 from sfhdask.store.reading import finished_record
 from sfhdask.store.record import read_record
 from sfhdask.store.results import RESULTS, of_sample, open_results, results_url
 
-Source = PathLike | Galaxies
+Comparable = PathLike | Galaxies
 
 
 @dataclass
@@ -37,6 +37,7 @@ class Entry:
     spec: dict[str, Any] = field(default_factory=dict)
     seed: int = 0
     selection: str = "all galaxies"
+    weighted: bool = False
     stored: dict[str, xr.Dataset] = field(default_factory=dict)
     given: xr.Dataset | None = None
     run: str = ""
@@ -57,7 +58,7 @@ class Entry:
         if self.spec:
             mask = yield from select_sample.passes(self.histories, **self.spec, seed=self.seed)
             self.selection = mask.attrs["selection"]
-        return (yield from describe_on(grid, self.histories, self.history, mask))
+        return (yield from describe_on(grid, self.histories, self.history, mask, self.weighted))
 
 
 @dataclass
@@ -75,15 +76,13 @@ class Opened:
         return self.url.removesuffix(f"/{RESULTS}").removesuffix(".zarr").split("/")
 
 
-def open_source(source: Source) -> Opened:
+def open_source(source: Comparable) -> Opened:
     """A run's folder or results, ``PATH:SAMPLE`` for one sample of it, a catalogue or a dataset."""
     if isinstance(source, xr.DataTree) and "job" in source.attrs:
         return _open_run(_url_of(source), source.attrs.get("sample"))
     if isinstance(source, xr.Dataset | xr.DataTree):
         histories = as_dataset(source, "histories")
-        history: History = (
-            "main" if "sfr_main" in histories and "sfr_full" not in histories else "full"
-        )
+        history = default_history(histories)
         name = histories.attrs.get("simulation", "dataset")
         return Opened(name, [Entry("", history, _is_mock(histories.attrs), given=histories)])
     if not isinstance(source, str | os.PathLike):
@@ -136,11 +135,12 @@ def _open_run(url: str, only: str | None) -> Opened:
             name: node.to_dataset() for name, node in of_sample(results, sample).children.items()
         }
         opened.population = {n: steps[n] for n in ("mixtures", "predictions") if n in steps}
-        spec = premises.get(f"selection for the sample {sample!r}")
+        spec = premises["samples"].get(sample, {}).get("histories")
         if "histories" in notes["galaxies"] and spec is not None:
             about, is_mock = notes["samples"][sample], _is_mock(notes["descriptions"]["histories"])
             facts = sample, about["history"], is_mock, spec, premises["seed"], about["selection"]
-            opened.entries.append(Entry(*facts, stored=steps, run=url))
+            weighted = "lognormal" in steps and steps["lognormal"].attrs["weighted"]
+            opened.entries.append(Entry(*facts, weighted=weighted, stored=steps, run=url))
     return opened
 
 
@@ -148,7 +148,7 @@ def _open_catalog(url: str) -> Opened:
     """With the sample that a default run would take."""
     histories, plan = as_dataset(open_catalog(url), "histories"), Plan(load_job(url))
     ((name, sample),) = plan.samples.items()
-    spec, is_mock = sample.model_dump(exclude_none=True), _is_mock(histories.attrs)
+    spec, is_mock = sample.given, _is_mock(histories.attrs)
     return Opened(url, [Entry(name, plan.histories[name], is_mock, spec, given=histories)])
 
 
@@ -163,9 +163,8 @@ def _catalog_of(run: str) -> xr.Dataset:
     try:
         group = finished_record(url, "catalog").groups.get("histories")
         found = fingerprints(url, "histories", group) if group and group.finished else {}
-        if not found or any(
-            record.premises.get(f"catalogue ({k})", v) != v for k, v in found.items()
-        ):
+        then = record.premises["catalog"]["histories"]
+        if not found or found["attributes"] != then["attributes"] or changed_variables(then, found):
             raise SfhdaskError(f"{url} has changed since the run.")
         return as_dataset(open_catalog(url), "histories")
     except SfhdaskError as error:

@@ -26,7 +26,7 @@ def _table(names: xr.DataArray, rows: dict[str, tuple[xr.DataArray, str]]) -> st
         if values.notnull().any()
     }
     heads = [
-        f"{n}{' (mock)' * m}"
+        f"{n} (mock)" if m else n
         for n, m in zip(names.values, names["is_mock"].values.tolist(), strict=True)
     ]
     return pd.DataFrame(cells, heads).T.to_string()
@@ -38,7 +38,7 @@ def _histories(found: xr.Dataset) -> str:
 
     rows = {
         "history": (found["history"], "s"),
-        "galaxies": (found["n_galaxies"], ","),
+        "galaxies": (found["n_galaxies"], ",.10g"),
         "t_peak of the mean history (Gyr)": (found["mean_t_peak"], ".2f"),
         "total variance": (found["total_variance"], ".3f"),
         "  in PC0": (found["variance_ratio"][:, 0], ".1%"),
@@ -61,6 +61,8 @@ def _histories(found: xr.Dataset) -> str:
     for i in range(found.sizes["entry"]):
         entry = found.isel(entry=i)
         lines.append(f"{entry['entry'].item()}: {entry['selection'].item()}")
+        if entry.get("weighted", False):
+            lines[-1] += "; fits weighted by the steps' widths"
         if entry["regridded"]:
             steps, end = int(entry["own_steps"]), float(entry["own_final_time"])
             lines[-1] += f"; fitted again, from {steps} steps to {end:.2f} Gyr"
@@ -81,14 +83,16 @@ def _population(found: xr.Dataset) -> str:
         near = abs(at["mass_bin"] - 12.1).fillna(np.inf).argmin("halo_bin")
         mean = at["mean"].sel(property=name).isel(halo_bin=near)
         rows.setdefault("in the bin at log10 halo mass", (mean["mass_bin"], ".2f"))
-        rows[f"  mean {'log10 ' * bool(mean['is_logged'])}{name}"] = mean, ".2f"
+        rows[f"  mean log10 {name}" if mean["is_logged"] else f"  mean {name}"] = mean, ".2f"
     for line in found["line"].values if "intensity" in found else ():
         rows[f"{line} intensity (Jy/sr)"] = at["intensity"].sel(line=line), ".3g"
     lines = [f"Galaxy properties, nearest to z = {target:.2f}", _table(found["source"], rows), ""]
     for name, fitted, predicted in zip(
         *(found[n].values for n in ("source", "selection", "population")), strict=True
     ):
-        lines.append(f"{name}: means of {fitted}" + f"; lines of {predicted}" * bool(predicted))
+        lines.append(f"{name}: means of {fitted}")
+        if predicted:
+            lines[-1] += f"; lines of {predicted}"
     return "\n".join(lines)
 
 

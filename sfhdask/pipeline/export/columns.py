@@ -10,15 +10,15 @@ import xarray as xr
 from sfhdask.catalog.schema import GROUPS, Group, as_dataset
 from sfhdask.catalog.store import open_catalog
 from sfhdask.errors import SfhdaskError, suggest
-from sfhdask.pipeline.registry import find_step
-from sfhdask.store.fingerprint import fingerprints
+from sfhdask.pipeline.steps import find_step
+from sfhdask.store.fingerprint import changed_variables, fingerprints
 from sfhdask.store.location import PathLike, locate
 from sfhdask.store.reading import finished_record
 from sfhdask.store.record import read_record
 from sfhdask.store.results import of_sample, open_results, results_url
 from sfhdask.variables import GALAXY
 
-Source = PathLike | xr.Dataset | xr.DataTree
+Exportable = PathLike | xr.Dataset | xr.DataTree
 Variables = dict[str, xr.DataArray]
 
 # The papers' names, which are also those that cuts and mixtures use.
@@ -27,7 +27,7 @@ _SHORT_NAMES = {"pca_coefficients": "a"}
 
 
 def joined(
-    source: Source,
+    source: Exportable,
     steps: Sequence[str] | None,
     sample: str | None,
     group: Group | None,
@@ -59,13 +59,14 @@ def _of_run(
     results = of_sample(results, sample or next(iter(results.attrs["samples"])))
     stored = {name: _per_galaxy(node.to_dataset()) for name, node in results.children.items()}
     having = [name for name in stored if stored[name]]
-    for name in set(steps or ()).difference(having):
+    if unknown := [name for name in steps or () if name not in having]:
+        name = unknown[0]
         remedy = suggest(name, having) if having else "Leave out --steps."
         raise SfhdaskError(f"{url} has no per-galaxy results of a step {name!r}. {remedy}")
     groups = results.attrs["galaxies"]
     group = group or (find_step(steps[0]).group if steps else min(groups))
-    for name in [name for name in steps or () if find_step(name).group != group]:
-        raise SfhdaskError(f"The rows of {name} are not the {group}. Export it on its own.")
+    if others := [name for name in steps or () if find_step(name).group != group]:
+        raise SfhdaskError(f"The rows of {others[0]} are not the {group}. Export it on its own.")
 
     galaxies = _same_catalog(url, locate(catalog or results.attrs["catalog"]), group)
     variables = _per_galaxy(galaxies)
@@ -84,10 +85,9 @@ def _same_catalog(results: str, url: str, group: Group) -> xr.Dataset:
     if read_record(url) is None:
         raise SfhdaskError(f"The catalogue of {results} is not at {url}. {remedy}")
     galaxies = as_dataset(open_catalog(url), group)
-    then = finished_record(results, "results").premises
+    then = finished_record(results, "results").premises["catalog"].get(group)
     now = fingerprints(url, group, finished_record(url, "catalog").groups[group])
-    compared = [part for part in now if f"catalogue ({part})" in then and "/" in part]
-    if not compared or any(then[f"catalogue ({part})"] != now[part] for part in compared):
+    if then is None or changed_variables(then, now):
         raise SfhdaskError(f"{url} is not the catalogue that {results} was made from. {remedy}")
     return galaxies
 
@@ -106,7 +106,7 @@ def flattened(variables: Variables, names: Sequence[str] | None) -> dict[str, xr
     entries = {name: _entries(name, variable) for name, variable in variables.items()}
     owners = {column: name for name in entries for column in entries[name]}
     columns = {}
-    for name in dict.fromkeys(["galaxy_id"] * ("galaxy_id" in variables) + list(names)):
+    for name in dict.fromkeys(["galaxy_id", *names] if "galaxy_id" in variables else names):
         if name not in variables and name not in owners:
             known = [*variables, *(column for column in owners if re.fullmatch(r"a\d", column))]
             raise SfhdaskError(f"There is no column {name!r} to export. {suggest(name, known)}")

@@ -1,0 +1,1 @@
+"""Halo mass functions and bias, and the weight that they give each bin."""

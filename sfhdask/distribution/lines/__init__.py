@@ -1,0 +1,1 @@
+"""Emission lines, and their intensities."""

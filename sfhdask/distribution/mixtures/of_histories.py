@@ -1,0 +1,22 @@
+"""Mixtures whose properties include the parameters of each galaxy's history."""
+
+from typing import Any
+
+import xarray as xr
+
+from sfhdask.compute.passes import Passes
+from sfhdask.distribution.mixtures.fitting import fit_mixtures
+
+_DEFAULTS = "stellar_mass", "formed_mass", "t_peak", "sigma_t"
+
+
+def fit_history_mixtures(
+    histories: xr.Dataset, *, lognormal: xr.Dataset, pca: xr.Dataset, **options: Any
+) -> Passes[xr.Dataset]:
+    """``fit_mixtures``, by default of stellar and formed mass, t_peak, sigma_t and a0, a1, ..."""
+    added = {**lognormal.data_vars, **pca[["coefficients", "mean_history", "components"]].data_vars}
+    joined = histories.assign({name: values.variable for name, values in added.items()})
+    if options.get("properties") is None:
+        coefficients = [f"a{index}" for index in range(pca.sizes["component"])]
+        options["properties"] = [name for name in _DEFAULTS if name in joined] + coefficients
+    return fit_mixtures.passes(joined, **options)

@@ -1,0 +1,1 @@
+"""Mock galaxies, drawn from a model onto halos."""

@@ -1,0 +1,1 @@
+"""The CGPD, and what it predicts."""

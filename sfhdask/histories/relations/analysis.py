@@ -1,0 +1,230 @@
+"""How fit parameters relate to each other and to galaxies and halos (Cohn 2018, section 4)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from pydantic import PositiveFloat
+
+from sfhdask.catalog.description import Description
+from sfhdask.catalog.peaks import EARLIEST_PEAK, LATEST_PEAK, has_meaningful_parameters
+from sfhdask.catalog.sample import Sample, SampleLike
+from sfhdask.catalog.schema import Galaxies, History, as_dataset, require
+from sfhdask.catalog.time_grid import TimeGrid
+from sfhdask.compute.bins import LOG_MASS, Bins, count_pairs, log10, trim
+from sfhdask.compute.moments import principal_axes
+from sfhdask.compute.passes import Passes, in_passes
+from sfhdask.compute.reduction import Chunk, Reduction, add
+from sfhdask.cosmology import Cosmology
+from sfhdask.errors import TooFewGalaxiesError
+from sfhdask.histories.joining import both_fits, lacking
+from sfhdask.histories.relations.correlations import GappyMoments
+from sfhdask.histories.relations.peak_halos import PeakHalos, describe_peak_halos
+from sfhdask.histories.relations.schema import LOG_WIDTH, RELATIONS, TIMES
+from sfhdask.kernels.halo_growth import halo_growth
+from sfhdask.options import Option
+
+_FINAL = "halo_mass", "stellar_mass", "sfr"
+_HALO_HISTORIES = "halo_mass_history", "satellite_history"
+_SHAPE = "t_peak", "sigma_t", "t_half", "A", "sfr_peak"
+_TEN = (
+    *("log_halo_mass", "log_stellar_mass", "log_sfr"),
+    *("t_peak", "log_sigma_t", "log_A", "a0", "a1", "a2", "log_formed_mass"),
+)
+_N_COEFFICIENTS = 3
+_FEWEST = 3
+
+
+@in_passes
+def fit_relations(
+    histories: Galaxies,
+    lognormal: Galaxies | None = None,
+    pca: Galaxies | None = None,
+    *,
+    history: History | None = None,
+    halo_pca: Galaxies | None = None,
+    stellar_pca: Galaxies | None = None,
+    sample: SampleLike = None,
+    cosmology: Cosmology | None = None,
+    stalled_mass: Option[PositiveFloat] = 10**11.5,
+    stalled_before: Option[PositiveFloat] = 5.0,
+    seed: int = 0,
+) -> Passes[xr.Dataset]:
+    """The sigma_t-t_peak power law, correlations, and the halo mass at the peak, in one pass.
+
+    ``lognormal`` and ``pca`` are made if left out, and ``history`` defaults to theirs.
+    Each correlation uses the galaxies that have both quantities. A fit's parameters count only if
+    it peaks between 0.1 and 30 Gyr, and a mass or SFR of zero has no logarithm. ``halo_pca`` and
+    ``stellar_pca`` are results of ``fit_pca`` for those mass histories.
+
+    Parts that need a variable which the histories lack are left out, and the attribute ``lacks``
+    names it. Without a ``cosmology``, here or in the attributes, halos are dated by time in place
+    of redshift. Stalled galaxies peaked before ``stalled_before`` Gyr in a halo below
+    ``stalled_mass`` Msun.
+    """
+    histories = as_dataset(histories, "histories")
+    sample = yield from Sample.of(histories, sample)
+    fits, history = yield from both_fits(histories, lognormal, pca, history, sample)
+    parameters = *_SHAPE, "formed_mass", "D"
+    require(fits["lognormal"], parameters, "Finding relations")
+    columns = {name: fits["lognormal"][name] for name in parameters}
+    columns |= {name: histories[name] for name in _FINAL + _HALO_HISTORIES if name in histories}
+    expansions = {"a": fits["pca"], "halo_a": halo_pca, "stellar_a": stellar_pca}
+    for name, expansion in expansions.items():
+        if expansion is not None:
+            expansion = as_dataset(expansion, "histories")
+            require(expansion, ["coefficients"], "Correlating a PCA")
+            columns[name] = expansion["coefficients"]
+
+    grid = TimeGrid.of(histories) if "halo_mass_history" in histories else None
+    largest_a0 = len(TimeGrid.of(fits["pca"]).time) ** 0.5  # as S(t) lies between 0 and 1
+    survey = _Survey(
+        grid,
+        cosmology or Description.from_attrs(histories.attrs).cosmology,
+        Bins(-largest_a0, largest_a0, largest_a0 / 140),
+        PeakHalos(stalled_mass, stalled_before, seed),
+    )
+    sums = yield Reduction(survey, add, name="relations").over_galaxies(columns, sample=sample)
+
+    moments = sums.pop("moments")
+    values = _power_law(moments) | _correlations(moments) | _joint_components(moments)
+    if "peak_halos" in sums:
+        values |= describe_peak_halos(sums.pop("peak_halos")) | (grid.coords if grid else {})
+    centres = {"t_peak": TIMES, "t_half": TIMES, "log_sigma_t": LOG_WIDTH, "a0": survey.a0_bins}
+    centres |= {"log_halo_mass": LOG_MASS, "log_stellar_mass": LOG_MASS}
+    used = {dim for name in sums for dim in RELATIONS[name].dims}
+    values |= sums | {name: bins.centres for name, bins in centres.items() if name in used}
+    attrs = {
+        "history": history,
+        "stalled_mass": stalled_mass,
+        "stalled_before": stalled_before,
+        "lacks": [name for name in _FINAL + _HALO_HISTORIES if name not in histories],
+    }
+    return trim(RELATIONS.dataset(values, attrs), RELATIONS, *centres, "log_peak_halo_mass")
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """The partial result of one chunk."""
+
+    grid: TimeGrid | None
+    cosmology: Cosmology | None
+    a0_bins: Bins
+    peak_halos: PeakHalos
+
+    def __call__(self, galaxies: Chunk) -> dict[str, Any]:
+        is_fitted = galaxies["t_peak"] >= 0
+        is_meaningful = has_meaningful_parameters(galaxies["t_peak"])
+        tally: dict[str, Any] = {
+            "n_galaxies": galaxies.count(is_fitted),
+            "n_left_out": galaxies.count(~is_fitted),
+            "n_early_peak": galaxies.count(galaxies["t_peak"] <= EARLIEST_PEAK),
+            "n_late_peak": galaxies.count(galaxies["t_peak"] >= LATEST_PEAK),
+            "n_late_half": galaxies.count(galaxies["t_half"] >= LATEST_PEAK),
+            "t_peak_counts": TIMES.count(galaxies["t_peak"], galaxies.weights),
+            "t_half_counts": TIMES.count(galaxies["t_half"], galaxies.weights),
+        }
+        if "sfr" in galaxies:
+            tally["n_zero_sfr"] = galaxies.count(is_fitted & (galaxies["sfr"] <= 0))
+
+        quantities = _quantities(galaxies, is_fitted, is_meaningful)
+        if self.grid:
+            time = self.grid.time
+            clock = self.cosmology.redshift(time) if self.cosmology else time
+            half_way, at_peak = halo_growth(
+                galaxies["halo_mass_history"], time, clock, galaxies["t_peak"]
+            )
+            name = "halo_half_mass_redshift" if self.cosmology else "halo_half_mass_time"
+            quantities[name] = half_way * _nan_unless(is_fitted)
+            if "satellite_history" in galaxies:
+                tally["peak_halos"] = self.peak_halos.tally(
+                    galaxies, at_peak * _nan_unless(is_meaningful)
+                )
+        return (
+            tally
+            | self._histograms(quantities, galaxies.weights)
+            | {"moments": GappyMoments.of(quantities, galaxies.weights)}
+        )
+
+    def _histograms(
+        self, quantities: dict[str, np.ndarray], weights: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
+        t_peak, log_width = quantities["t_peak"], quantities["log_sigma_t"]
+        counts = {
+            "t_peak_sigma_t_counts": count_pairs(TIMES, t_peak, LOG_WIDTH, log_width, weights),
+            "a0_counts": self.a0_bins.count(quantities["a0"], weights),
+            "t_peak_a0_counts": count_pairs(TIMES, t_peak, self.a0_bins, quantities["a0"], weights),
+        }
+        for name in "halo_mass", "stellar_mass":
+            if f"log_{name}" in quantities:
+                counts[f"{name}_counts"] = LOG_MASS.count(quantities[f"log_{name}"], weights)
+        return counts
+
+
+def _nan_unless(mask: np.ndarray) -> np.ndarray:
+    """A factor that hides values."""
+    return np.where(mask, np.float32(1), np.float32(np.nan))
+
+
+def _quantities(
+    galaxies: Chunk, is_fitted: np.ndarray, is_meaningful: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Everything that is correlated, NaN where it is not to be used."""
+    fitted, meaningful = _nan_unless(is_fitted), _nan_unless(is_meaningful)
+    names = [name for name in (*_FINAL, "formed_mass") if name in galaxies]
+    quantities = {f"log_{name}": log10(galaxies[name]) * fitted for name in names}
+    quantities["t_peak"] = galaxies["t_peak"] * meaningful
+    quantities |= {f"log_{name}": log10(galaxies[name]) * meaningful for name in _SHAPE}
+    for name in "a", "halo_a", "stellar_a":
+        leading = galaxies[name].T[:_N_COEFFICIENTS] if name in galaxies else ()
+        quantities |= {f"{name}{n}": values * fitted for n, values in enumerate(leading)}
+    return quantities
+
+
+def _power_law(moments: GappyMoments) -> dict[str, float]:
+    logs = moments.among(["log_t_peak", "log_sigma_t"])
+    if logs.n_rows < _FEWEST or logs.scatter[0, 0] == 0:
+        raise TooFewGalaxiesError(
+            f"Relations need at least {_FEWEST} galaxies whose fits peak at different times "
+            f"between 0.1 and 30 Gyr, and the sample has {logs.n_rows}. Widen the sample."
+        )
+    (peaks, both), (_, widths) = logs.covariance()
+    exponent = both / peaks
+    return {
+        "sigma_t_exponent": exponent,
+        "sigma_t_prefactor": 10 ** (logs.mean[1] - exponent * logs.mean[0]),
+        "sigma_t_scatter": max(widths - exponent * both, 0) ** 0.5,
+    }
+
+
+def _correlations(moments: GappyMoments) -> dict[str, Any]:
+    correlation, count = moments.pairwise(moments.names)
+    names = dict.fromkeys(["quantity", "quantity2"], moments.names)
+    return names | {"correlation": correlation, "n_pairs": count}
+
+
+def _joint_components(moments: GappyMoments) -> dict[str, Any]:
+    """The PCA of the ten quantities' correlation matrix, if enough galaxies have them all."""
+    if not set(_TEN) <= set(moments.names):
+        return {}
+    ten = moments.among(_TEN)
+    if ten.n_rows <= len(_TEN) or not np.isfinite(ten.correlation()).all():
+        return {"n_joint": ten.count}
+    variance, components = principal_axes(ten.correlation())
+    return {
+        "n_joint": ten.count,
+        "joint_quantity": _TEN,
+        "joint_components": components,
+        "joint_variance_ratio": variance / len(_TEN),
+    }
+
+
+def summarise(relations: xr.Dataset) -> str:
+    a, b = float(relations["sigma_t_prefactor"]), float(relations["sigma_t_exponent"])
+    r = float(relations["correlation"].sel(quantity="a0", quantity2="t_peak"))
+    unused = float((relations["n_early_peak"] + relations["n_late_peak"]) / relations["n_galaxies"])
+    return (
+        f"sigma_t = {a:.2f} t_peak^{b:.2f}; a0 and t_peak correlate at {r:.2f}; left out the "
+        f"{unused:.1%} that peak outside 0.1-30 Gyr{lacking(relations)}"
+    )

@@ -1,0 +1,128 @@
+"""Start or join a Dask cluster. One that sfhdask starts accepts no stranger's connection."""
+
+import contextlib
+import socket
+import warnings
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import dask
+import psutil
+from distributed import Client
+
+from sfhdask import __version__
+from sfhdask.errors import SfhdaskError
+from sfhdask.options import validated
+from sfhdask.pipeline.cluster.jupyter import proxied_dashboard
+from sfhdask.pipeline.cluster.local import local_cluster
+from sfhdask.pipeline.cluster.settings import LOOPBACK, ClusterSettings
+from sfhdask.pipeline.cluster.workers import WorkerSetup, dask_config
+from sfhdask.pipeline.job_file import read_job_file
+from sfhdask.store.location import PathLike, locate
+
+_CONNECT_SECONDS = 10
+
+
+class ClusterClient(Client):
+    """A Dask client that, when it is closed, stops whatever was started for it."""
+
+    cleanup = contextlib.ExitStack()
+
+    def close(self, *args: Any, **kwargs: Any) -> Any:
+        with self.cleanup:
+            return super().close(*args, **kwargs)
+
+
+def start_cluster(
+    workers: int | None = None,
+    scheduler: str | None = None,
+    *,
+    job: PathLike | None = None,
+    **settings: Any,
+) -> Client:
+    """Start a cluster, on which every sfhdask function then runs, and return its client.
+
+    By default it is this machine's cores. ``scheduler`` joins a running one, by its address or
+    scheduler file. ``job`` takes a job file's [cluster] table, whose keys are also accepted here.
+    Close the client, or use it in a ``with`` block, to stop the cluster.
+    """
+    table = read_job_file(locate(job)).get("cluster", {}) if job else {}
+    chosen = validated(ClusterSettings, table | settings, within=("cluster",))
+    return connect(validated(ClusterSettings, chosen.overridden(workers, scheduler)))
+
+
+def connect(settings: ClusterSettings, *, dashboard: bool = True) -> Client:
+    with contextlib.ExitStack() as cleanup:
+        if settings.scheduler:
+            client = _join(settings.scheduler)
+            if dashboard:
+                print(f"Dashboard: {client.dashboard_link}", flush=True)
+            return client
+        cleanup.enter_context(
+            dask.config.set(dask_config(settings, dashboard=dashboard) | proxied_dashboard())
+        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Port .* is already in use")  # it takes another
+            client = ClusterClient(cleanup.enter_context(_cluster(settings, dashboard)))
+        client.cleanup = cleanup.pop_all()
+    try:
+        client.register_plugin(WorkerSetup())
+        if dashboard:
+            _print_dashboard(client)
+    except BaseException:
+        client.close()
+        raise
+    return client
+
+
+def _cluster(settings: ClusterSettings, dashboard: bool) -> contextlib.AbstractContextManager[Any]:
+    if settings.kind == "local":
+        return local_cluster(settings, dashboard=dashboard)
+    if settings.kind == "mpi":
+        from sfhdask.pipeline.cluster.mpi import mpi_cluster
+
+        return mpi_cluster(settings)
+    from sfhdask.pipeline.cluster.batch import batch_cluster
+
+    return batch_cluster(settings)
+
+
+def _join(scheduler: str) -> Client:
+    where = {"scheduler_file" if scheduler.endswith(".json") else "address": scheduler}
+    try:
+        if "scheduler_file" in where:
+            Path(scheduler).stat()  # Dask would wait for it for ever
+        client = Client(**where, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError, TypeError) as error:
+        raise SfhdaskError(
+            f"Cannot join the Dask scheduler {scheduler}: {error}. Check that it is running, and "
+            "give its address as tcp://HOST:PORT or tls://HOST:PORT."
+        ) from None
+
+    def installed() -> str | None:  # local, so that it travels to where sfhdask is absent
+        try:
+            return __import__("sfhdask").__version__
+        except ImportError:
+            return None
+
+    found = client.run(installed) | {"the scheduler": client.run_on_scheduler(installed)}
+    for place, version in found.items():
+        if version != __version__:
+            client.close()
+            raise SfhdaskError(
+                f"On the cluster {scheduler}, {place} has sfhdask {version or 'missing'}. "
+                f"Install version {__version__} for the scheduler and every worker."
+            )
+    return client
+
+
+def _print_dashboard(client: Client) -> None:
+    port = client.scheduler_info(n_workers=0)["services"]["dashboard"]
+    if urlsplit(client.dashboard_link).port != port:
+        print(f"Dashboard: {client.dashboard_link}  (through a proxy)", flush=True)
+        return
+    host = client.run_on_scheduler(socket.gethostname)
+    tunnel = f"ssh -N -L {port}:{LOOPBACK}:{port} {psutil.Process().username()}@{host}"
+    link = f"http://{LOOPBACK}:{port}/status"
+    print(f"Dashboard: {link}  (from another machine, first: {tunnel})", flush=True)

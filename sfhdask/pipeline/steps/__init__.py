@@ -1,1 +1,0 @@
-"""The steps of a run. Each module lists its own in ``STEPS``."""

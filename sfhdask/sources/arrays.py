@@ -1,0 +1,199 @@
+"""Catalogues from arrays and dataframes, under the same rules as the ``table`` format."""
+
+import dataclasses
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import dask
+import numpy as np
+import xarray as xr
+
+from sfhdask.cosmology import Cosmology
+from sfhdask.errors import SfhdaskError, check_known
+from sfhdask.sources.astropy_cosmology import AstropyAges, nearest_flat
+from sfhdask.sources.ingest.engine import read_source, write_source
+from sfhdask.sources.ingest.source import Source
+from sfhdask.sources.simulation import simulation_for
+from sfhdask.sources.tables.clock import CLOCKS, Clock
+from sfhdask.sources.tables.mapping import MAPPABLE
+from sfhdask.sources.tables.memory import SpilledTable, spill_arrays, spill_frame
+from sfhdask.sources.tables.options import TableOptions
+from sfhdask.sources.tables.planning import TRACKS, plan_tables
+from sfhdask.sources.tables.table import Table, plain
+from sfhdask.sources.units import conversion
+from sfhdask.store.location import PathLike
+from sfhdask.store.scratch import Scratch
+
+
+def from_arrays(
+    arrays: Mapping[str, Any] | None = None,
+    /,
+    *,
+    cosmology: Any = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    **named: Any,
+) -> xr.DataTree:
+    """A catalogue from NumPy or Dask arrays or astropy quantities, galaxies first.
+
+    Name each array after its variable: ``from_arrays(sfr_full=sfr, time=ages, stellar_mass=m)``.
+    Plain numbers are in Msun, Msun/yr, Gyr and kpc. Other keywords are the options of the
+    ``table`` format, such as ``unit``, ``rates`` and ``volume``; ``column`` and ``columns`` pick
+    from the mapping ``arrays``, which may be an astropy table or a Dataset. ``cosmology`` is
+    sfhdask's or astropy's. With ``out`` the catalogue is stored and opened lazily; otherwise it
+    is in memory.
+    """
+    check_known(named, [*MAPPABLE, *TableOptions.model_fields], "There is no variable or option")
+    source: Any = {} if arrays is None else getattr(arrays, "variables", arrays)
+    given = {str(name): values for name, values in source.items()}
+    given |= {name: named.pop(name) for name in named.keys() & MAPPABLE.keys()}
+    if "redshift" in given and np.ndim(given["redshift"]) == 0:
+        named["redshift"] = given.pop("redshift")
+    options = _options(named, cosmology)
+    used = {name: given[name] for name in sorted(given) if given[name] is not None}
+    used = {name: values for name, values in used.items() if _is_used(name, options)}
+    units = {name: unit for name, values in used.items() if (unit := _unit_of(values)) is not None}
+    columns = {name: _numbers(values) for name, values in used.items()}
+    axes = _take_axes(columns, options)
+    columns = _by_galaxy(columns)
+    if out is None:
+        [columns] = dask.compute(columns)
+
+    def table(scratch: Scratch) -> Table:
+        return SpilledTable("the arrays", spill_arrays(columns, scratch), axes, units)
+
+    return _catalog(table, options, cosmology, out, overwrite)
+
+
+def from_dataframe(
+    frame: Any,
+    *,
+    cosmology: Any = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> xr.DataTree:
+    """A catalogue from a pandas or Dask dataframe, as :func:`from_arrays` makes one.
+
+    ``column={"stellar_mass": "logM"}`` and ``unit={"stellar_mass": "log10 Msun"}`` map its
+    columns. Histories are a row for each galaxy and time, arrays in cells, or a range of columns.
+    Give ``out`` for a Dask dataframe that is larger than memory.
+    """
+    if not hasattr(frame, "reset_index"):
+        return from_arrays(frame, cosmology=cosmology, out=out, overwrite=overwrite, **options)
+    checked = _options(options, cosmology)
+    index_names = frame.index.names if hasattr(frame.index, "names") else [frame.index.name]
+    if any(name is not None and name not in frame.columns for name in index_names):
+        frame = frame.reset_index()
+    frame = frame[[name for name in dict.fromkeys(frame.columns) if _is_used(str(name), checked)]]
+    if len(set(frame.columns)) < len(frame.columns):
+        raise SfhdaskError(f"The dataframe repeats a name among {list(frame.columns)}. Rename it.")
+    if out is None:
+        [frame] = dask.compute(frame)
+
+    def table(scratch: Scratch) -> Table:
+        return SpilledTable("the dataframe", spill_frame(frame, scratch), {}, {})
+
+    return _catalog(table, checked, cosmology, out, overwrite)
+
+
+def _options(given: dict[str, Any], cosmology: Any) -> TableOptions:
+    for name, unit in {"times": "Gyr", "volume": "Mpc3", "min_stellar_mass": "Msun"}.items():
+        if hasattr(given.get(name), "unit"):
+            given[name] = conversion(name, given[name].unit, unit, None)(given[name].value)
+    if with_unit := [name for name, value in given.items() if str(getattr(value, "unit", ""))]:
+        raise SfhdaskError(
+            f"Give {with_unit[0]} as a plain number, in the unit that its help states."
+        )
+    if cosmology is not None and not isinstance(cosmology, Cosmology):
+        if not hasattr(cosmology, "Om0"):
+            raise SfhdaskError(f"cosmology is {cosmology!r}. Give sfhdask's or astropy's kind.")
+        cosmology = nearest_flat(cosmology)
+    parameters = dataclasses.asdict(cosmology) if cosmology else {}
+    return TableOptions.checked({"catalog_units": True} | parameters | given)
+
+
+def _is_used(name: str, options: TableOptions) -> bool:
+    """Whether the mapping could read a column. Ranges and positions depend on all of them."""
+    sources = [plain(source) for source in (*options.column.values(), *options.columns)]
+    by_position = any(":" in source or source.removeprefix("col").isdigit() for source in sources)
+    return by_position or plain(name) in (*map(plain, MAPPABLE), *sources)
+
+
+def _unit_of(values: Any) -> str | None:
+    unit = getattr(values, "attrs", {}).get("units", getattr(values, "unit", None))
+    unit = getattr(getattr(values, "data", None), "unit", unit)  # a quantity within a DataArray
+    return None if unit is None else str(unit) or "1"
+
+
+def _numbers(values: Any) -> Any:
+    if isinstance(values, xr.DataArray | xr.Variable):
+        values = values.transpose("galaxy", ..., missing_dims="ignore").data
+    if hasattr(values, "to_dask_array"):
+        return values.to_dask_array(lengths=True)
+    if dask.is_dask_collection(values):
+        return values
+    if np.any(mask := getattr(values, "mask", False) if hasattr(values, "filled") else False):
+        return np.where(mask, np.nan, np.asarray(values))
+    return np.asarray(values)
+
+
+def _take_axes(arrays: dict[str, Any], options: TableOptions) -> dict[str, np.ndarray]:
+    """Remove and return the times and widths of the steps that all the histories share."""
+    sources = [options.column.get(name, name) for name in TRACKS]
+    widths = [arrays[name].shape[1] for name in arrays.keys() & sources if arrays[name].ndim == 2]
+    if not widths:
+        return {}
+    n_steps = widths[0]
+    clocks = () if options.times or options.redshifts else CLOCKS
+    present = [name for kind in clocks if (name := options.column.get(kind, kind)) in arrays]
+    names = [name for name in (*present[:1], "dt") if name in arrays and arrays[name].ndim == 1]
+    axes = {name: np.asarray(arrays.pop(name)) for name in names}
+    for name, axis in axes.items():
+        if len(axis) != n_steps or (name != "dt" and len(set(axis)) < n_steps):
+            raise SfhdaskError(
+                f"The histories have {n_steps} steps, and {name} has {len(set(axis))} different "
+                "values. Give a time for each step, and put galaxies along the first axis."
+            )
+    return axes
+
+
+def _by_galaxy(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Give constants a row for each galaxy."""
+    shapes = {name: values.shape for name, values in arrays.items() if values.ndim}
+    if len({shape[0] for shape in shapes.values()}) != 1:
+        raise SfhdaskError(
+            f"The arrays have the shapes {shapes}. Name each after its variable, as in "
+            "stellar_mass=..., and put the same galaxies along its first axis."
+        )
+    n_rows = next(iter(shapes.values()))[0]
+    return {name: v if v.ndim else np.full(n_rows, v) for name, v in arrays.items()}
+
+
+def _catalog(
+    table: Callable[[Scratch], Table],
+    options: TableOptions,
+    cosmology: Any,
+    out: PathLike | None,
+    overwrite: bool,
+) -> xr.DataTree:
+    clock = Clock(
+        simulation_for(options), AstropyAges(cosmology) if hasattr(cosmology, "Om0") else None
+    )
+
+    def plan(scratch: Scratch) -> Source:
+        return plan_tables([table(scratch)], options, clock, scratch)
+
+    token = uuid.uuid4().hex  # values in memory cannot be told from an earlier call's
+    if out is not None:
+        return write_source(
+            plan, options, out=out, overwrite=overwrite, format="python", identity=token
+        )
+    scratch = Scratch.create(f"memory://{token}")
+    try:
+        with dask.config.set(scheduler="synchronous"):  # workers cannot see this process's memory
+            groups, _ = read_source(plan(scratch), options, scratch, format="python", files=())
+            return xr.DataTree.from_dict({name: group.load() for name, group in groups.items()})
+    finally:
+        scratch.remove()

@@ -1,0 +1,173 @@
+"""Dumps written from the real L-Galaxies trees must give what the binary files give."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import sfhdask
+from sfhdask import SfhdaskError
+from sfhdask.sources.readers.millennium import forest
+
+RUN = {"simulation": "MRscPlanck1"}
+FIELDS = {
+    "galaxyID": "GalID",
+    "lastProgenitorId": "LastProgGal",
+    "mainLeafId": "MainLeafId",
+    "descendantId": "DescendantGal",
+    "snapnum": "SnapNum",
+    "redshift": "Redshift",
+    "type": "Type",
+    "stellarMass": "StellarMass",
+    "mvir": "Mvir",
+    "centralMvir": "CentralMvir",
+    "coldGas": "ColdGas",
+    "metalsColdGas": "MetalsColdGas",
+    "sfr": "Sfr",
+    "disruptionOn": "DisruptOn",
+}
+C_TYPES = {"int": "i4", "float": "f4", "long long": "i8", "double": "f8"}
+
+
+@pytest.fixture(scope="module")
+def rows(real_data):
+    folder = real_data / "lgalaxies2015-trees"
+    layout = pd.read_csv(folder / "L-Galaxies_FileFormat.csv", header=None, skipinitialspace=True)
+    dtype = np.dtype([(n, C_TYPES[kind.strip()], (count,)) for n, kind, _, count in layout.values])
+    records = np.concatenate([np.fromfile(f, dtype)[1:] for f in folder.glob("SA_galtree_*")])
+    return pd.DataFrame({column: records[field][:, 0] for column, field in FIELDS.items()})
+
+
+@pytest.fixture(scope="module")
+def few(rows):
+    """The trees of a few galaxies, with IDs that float64 cannot hold."""
+    final = rows[(rows.snapnum == 58) & (rows.lastProgenitorId - rows.galaxyID).between(60, 200)]
+    spans = final[["galaxyID", "lastProgenitorId"]].to_numpy()[:3]
+    chosen = pd.concat([rows[rows.galaxyID.between(*span)] for span in spans])
+    chosen = chosen.sort_values("galaxyID", ignore_index=True)
+    chosen[list(FIELDS)[:4]] += 2**58
+    return chosen
+
+
+def dump(rows, end="#OK\n"):
+    columns = "".join(f"#COLUMN {i} name={n} JDBC_TYPE=7\n" for i, n in enumerate(rows, 1))
+    query = f"#OK\n#SQL= select {', '.join(rows)}\n# from a..b\n#QUERYTIMEOUT 420 sec\n"
+    return query + columns + rows.to_csv(index=False) + end
+
+
+def saved(tmp_path, text, name="dump.csv"):
+    (tmp_path / name).write_text(text)
+    return tmp_path / name
+
+
+def test_shuffled_dumps_match_the_binary_trees(
+    read, tmp_path, rows, real_trees, part_bytes, monkeypatch
+):
+    part_bytes(2**20)
+    monkeypatch.setattr(forest, "RANGE_ROWS", 5000)  # less than the largest tree
+    shuffled = rows[rows.snapnum >= 11].sample(frac=1, random_state=0)
+    saved(tmp_path, dump(shuffled[:9000]) + dump(shuffled[8900:20000]), "a.csv")
+    saved(tmp_path, shuffled[20000:].to_csv(index=False), "b.csv")
+    ours, binary = read("millennium", tmp_path, **RUN), sfhdask.open_catalog(real_trees).load()
+    for group in "histories", "population":
+        expected = binary[group].to_dataset().drop_vars("radius").sortby("galaxy_id")
+        actual = ours[group].to_dataset()
+        if group == "histories":  # a mass at snapshot 11 can be interpolated from snapshot 10
+            actual, expected = (d.isel(time=slice(1, None)) for d in (actual, expected))
+        xr.testing.assert_allclose(actual, expected, rtol=1e-5)
+        assert actual.halo_counts == expected.halo_counts or group == "histories"
+    assert ours["population"].left_out == {
+        "repeated rows": (shuffled[8900:9000].snapnum <= 58).sum()
+    }
+
+
+def follow_links(few, keep):
+    """Each final galaxy's SFR, summed over the progenitors that ``keep`` accepts."""
+    children = few.groupby("descendantId").indices
+    totals = []
+    for root in np.flatnonzero(few.snapnum == 58):
+        total, waiting = np.zeros(59), [root]
+        while waiting:
+            row = waiting.pop()
+            total[few.snapnum[row]] += few.sfr[row]
+            waiting += [c for c in children.get(few.galaxyID[row], ()) if keep(c, root)]
+        totals.append(total[few.snapnum.min() :])
+    return totals
+
+
+def test_walks_match_link_following(read, tmp_path, few):
+    few = few.assign(disruptionOn=(few.index % 9 == 0).astype(int))
+    path = saved(tmp_path, dump(few))
+    histories = read("millennium", path, **RUN, disrupted=False)["histories"]
+    np.testing.assert_array_equal(histories.galaxy_id, few.galaxyID[few.snapnum == 58])
+
+    def on_main(row, root):
+        return few.galaxyID[row] <= few.mainLeafId[root]
+
+    full = follow_links(few, lambda row, root: on_main(row, root) or not few.disruptionOn[row])
+    np.testing.assert_allclose(histories.sfr_full, full, rtol=1e-5)
+    np.testing.assert_allclose(histories.sfr_main, follow_links(few, on_main), rtol=1e-5)
+
+
+def test_a_dump_of_main_branches_gives_no_full_histories(read, tmp_path, few):
+    leaf = few.mainLeafId.astype("Int64").where(few.snapnum == 58).ffill()
+    path = saved(tmp_path, dump(few[few.galaxyID <= leaf]))
+    with pytest.raises(SfhdaskError, match="--main-only"):
+        read("millennium", path, **RUN)
+    histories = read("millennium", path, **RUN, main_only=True)["histories"]
+    assert "sfr_main" in histories and "sfr_full" not in histories
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (lambda few: dump(few, "#ERROR: QUERY TIMED OUT\n"), "timed out"),
+        (lambda few: dump(few, "java.sql.SQLEXCEPTION: x\n") + dump(few), "timed out"),
+        (lambda few: dump(few, "")[:-9], "lacks the closing #OK"),
+        (lambda few: dump(few[:50], "") + dump(few[50:]), "lacks its closing #OK"),
+        (lambda few: dump(few.drop(5)), r"progenitor with ID \d+ is missing"),
+    ],
+)
+def test_incomplete_dumps_are_read_only_on_request(read, tmp_path, few, text, message):
+    path = saved(tmp_path, text(few))
+    with pytest.raises(SfhdaskError, match=f"dump.csv .*{message}"):
+        read("millennium", path, **RUN)
+    histories = read("millennium", path, **RUN, allow_partial=True, box_size=480)["histories"]
+    assert histories.sizes["galaxy"] == 3 and "volume" not in histories.attrs
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (lambda few: dump(pd.concat([few, few[:1].assign(sfr=99)])), "differ in sfr"),
+        (lambda few: dump(few.assign(descendantId=-1)), "broken tree link"),
+        (lambda few: dump(few.assign(mainLeafId=0)), "broken tree link"),
+        (lambda few: dump(few.assign(redshift=few.redshift + 0.2)), "Correct --simulation"),
+        (lambda few: "#ERROR\n#Invalid column name\n", "failed query"),
+        (lambda few: dump(few[:0]), "no galaxies"),
+    ],
+)
+def test_faulty_dumps(read, tmp_path, few, text, message):
+    with pytest.raises(SfhdaskError, match=message):
+        read("millennium", saved(tmp_path, text(few)), **RUN)
+
+
+def test_one_snapshot_is_a_population(read, tmp_path, few):
+    final = few[few.snapnum == 58]
+    catalog = read("millennium", saved(tmp_path, dump(final)), h=0.5)
+    assert list(catalog.children) == ["population"]
+    np.testing.assert_allclose(catalog["population"].stellar_mass, final.stellarMass * 2e10, 1e-6)
+
+
+def test_a_real_dump_of_halos_is_told_what_it_lacks(read, real_data):
+    with pytest.raises(SfhdaskError, match="table of halos without the columns galaxyId, stellarM"):
+        read("millennium", real_data / "millennium-csv")
+
+
+def test_a_real_dump_reads_as_pandas_reads_it(read, real_data):
+    [path] = (real_data / "millennium-csv").iterdir()
+    halos = pd.read_csv(path, comment="#").drop_duplicates().sort_values("haloId")
+    column = {"galaxy_id": "haloId", "stellar_mass": "m_tophat"}
+    population = read("millennium", path, simulation="Millennium", column=column)["population"]
+    np.testing.assert_array_equal(population.galaxy_id, halos.haloId)
+    np.testing.assert_allclose(population.stellar_mass, halos.m_tophat * 1e10 / 0.73, rtol=1e-6)
