@@ -16,7 +16,20 @@ GYR_PER_INVERSE_KM_S_MPC = 977.7922216807891
 
 @dataclass(frozen=True)
 class Cosmology:
-    """Cosmological parameters. Only halo mass functions need the last three."""
+    """Cosmological parameters. Only halo mass functions need the last three.
+
+    Parameters
+    ----------
+    h, omega_m
+        H0 in units of 100 km/s/Mpc, and the matter density.
+    omega_b, sigma8, n_s
+        The baryon density, and the amplitude and index of the power spectrum.
+
+    Examples
+    --------
+    >>> round(float(sfhdask.Cosmology(h=0.7, omega_m=0.3).age(0)), 2)
+    13.47
+    """
 
     h: float
     omega_m: float

@@ -17,10 +17,11 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    WrapValidator,
     create_model,
 )
 
-from sfhdask.errors import SfhdaskError, suggest
+from sfhdask.errors import SfhdaskError, check_known, suggest
 
 Arguments = ParamSpec("Arguments")
 Model = TypeVar("Model", bound=BaseModel)
@@ -56,6 +57,18 @@ def checked_by(check: Callable[[Any], object]) -> AfterValidator:
     return AfterValidator(validate)
 
 
+def explained(remedy: str) -> WrapValidator:
+    """For the annotation of a union: one remedy, in place of that of its first member."""
+
+    def validate(value: Any, check: Callable[[Any], Any]) -> Any:
+        try:
+            return check(value)
+        except ValidationError:
+            raise SfhdaskError(f"{value!r} will not do. {remedy}") from None
+
+    return WrapValidator(validate)
+
+
 Labels = Annotated[Sequence[str], BeforeValidator(_as_tuple)]
 """One name, or several."""
 
@@ -83,11 +96,14 @@ def options_model(name: str, declared: Mapping[str, Any]) -> type[Options]:
 
 def checking_options(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
     """Check and convert the options of each call."""
-    declared = declared_options(function)
+    declared, parameters = declared_options(function), inspect.signature(function).parameters
+    is_closed = all(p.kind != p.VAR_KEYWORD for p in parameters.values())
     model = functools.cache(lambda: options_model(function.__name__, declared))
 
     @functools.wraps(function)
     def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
+        if is_closed:
+            check_known(kwargs, parameters, f"{function.__name__} has no option")
         if given := {name: value for name, value in kwargs.items() if name in declared}:
             options = validated(model(), given)
             kwargs.update({name: getattr(options, name) for name in given})

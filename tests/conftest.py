@@ -80,9 +80,9 @@ def run_without_report(tmp_path_factory):
 
     def run(catalog, **options):
         folder = tmp_path_factory.mktemp("run")
-        with pytest.MonkeyPatch.context() as patch, sfhdask.start_cluster(1):
-            patch.setattr("sfhdask.report.page.write_report", lambda folder: None)
-            sfhdask.run(catalog, out=folder, **options)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("sfhdask.pipeline.run._write_report", lambda folder: None)
+            sfhdask.run(catalog, out=folder, workers=1, **options)
         return folder
 
     return run

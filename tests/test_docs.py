@@ -16,7 +16,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 import sfhdask
-from sfhdask.cli.app import COMMANDS
+from sfhdask.cli.commands import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

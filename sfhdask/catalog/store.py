@@ -32,7 +32,7 @@ def open_catalog(path: PathLike) -> xr.DataTree:
     """
     catalog = open_store(path, "catalog")
     for name, group in catalog.children.items():
-        if "row_counts" not in group.attrs:  # format version 1 did not record them
+        if group.attrs.get("format_version") == 1:  # which did not record them
             group.attrs.update(_count_rows(f"{locate(path)}/{name}", group).to_attrs())
     return catalog
 

@@ -1,5 +1,5 @@
-"""The command line. Commands import what is heavy when they run, so that help is instant."""
+"""The command line."""
 
-from sfhdask.cli.app import main
+from sfhdask.cli.commands import app, main
 
-__all__ = ["main"]
+__all__ = ["app", "main"]

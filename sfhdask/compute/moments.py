@@ -62,12 +62,14 @@ def principal_axes(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def weighted_quantile(values: np.ndarray, weights: np.ndarray | None, share: Any) -> Any:
-    """Quantiles of values in memory. Whole weights give those of repeated rows."""
+    """``np.quantile`` of the values, each repeated by its weight. Weights below 1 are scaled up."""
     if weights is None:
-        return np.quantile(values, share, method="averaged_inverted_cdf")
-    lower = np.quantile(values, share, weights=weights, method="inverted_cdf")
-    upper = -np.quantile(-values, 1 - np.asarray(share), weights=weights, method="inverted_cdf")
-    return (lower + upper) / 2
+        return np.quantile(values, share)
+    order = np.argsort(values)
+    repeats = weights[order] / min(weights.min(), 1)
+    last = np.cumsum(repeats) - 1
+    ranks = np.column_stack([last - repeats + 1, last]).ravel()
+    return np.interp(np.multiply(share, last[-1]), ranks, np.repeat(values[order], 2))
 
 
 def count_flags(status: xr.DataArray) -> Delayed:

@@ -46,11 +46,24 @@ def fit_binned_pca(
     quantity: Option[Quantity] = "formed_mass",
     normalise_by: Option[Divisor | None] = None,
 ) -> Passes[xr.Dataset]:
-    """The mean history and principal components in each bin of the column ``by``.
+    """The mean history and principal components in each bin of a column.
 
-    ``edges`` are in the column's own units. By default the bins are the half decades that the
-    sample's positive values span. A bin with no more galaxies than components holds NaN.
+    A bin with no more galaxies than components holds NaN.
     ``project_pca(histories, result.isel(bin=i))`` gives coefficients on one bin's components.
+
+    Parameters
+    ----------
+    by, edges
+        A column, and edges in its own units. By default the bins are the half decades that the
+        sample's positive values span.
+    histories, history, n_components, sample, quantity, normalise_by
+        As in ``fit_pca``.
+
+    Examples
+    --------
+    >>> binned = sfhdask.fit_binned_pca(histories, by="stellar_mass", edges=[1e8, 1e9, 1e12])
+    >>> binned.sizes["bin"]
+    2
     """
     histories = as_dataset(histories, "histories")
     kind = Normalised.of(histories, quantity, history, normalise_by)

@@ -57,7 +57,22 @@ def example_fits(
     sample: SampleLike = None,
     seed: int = 0,
 ) -> Passes[xr.Dataset]:
-    """A seeded random draw of histories, with each model's fit to them."""
+    """A seeded random draw of histories, with each model's fit to them.
+
+    Parameters
+    ----------
+    histories, history, weighted
+        As in ``fit_lognormal``.
+    models
+        Names or ``HistoryModel`` objects.
+    n_examples, sample, seed
+        How many to draw, from which galaxies, and with what seed.
+
+    Examples
+    --------
+    >>> sfhdask.example_fits(histories, n_examples=3).sizes["example"]
+    3
+    """
     histories = as_dataset(histories, "histories")
     grid = TimeGrid.of(histories)
     columns = {name: histories[name] for name in ("galaxy_id", "stellar_mass") if name in histories}

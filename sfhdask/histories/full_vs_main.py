@@ -59,7 +59,18 @@ def full_vs_main(
 ) -> Passes[xr.Dataset]:
     """The ratio of full to main formed mass, and the shifts of ``t_peak`` and ``sigma_t``.
 
-    ``full`` and ``main`` are results of ``fit_lognormal``. One that is not given is fitted here.
+    Parameters
+    ----------
+    histories, sample
+        The catalogue, and the galaxies to use.
+    full, main
+        Results of ``fit_lognormal``. One that is not given is fitted here, weighted as the
+        other is.
+
+    Examples
+    --------
+    >>> bool(sfhdask.full_vs_main(histories)["mean_log_ratio"] > 0)
+    True
     """
     histories = as_dataset(histories, "histories")
     columns = {name: histories[name] for name in _MASSES if name in histories}

@@ -60,6 +60,12 @@ def fit_lognormal(
     -------
     A row for every galaxy, lazy if the input is: ``A``, ``T0``, ``tau``, ``t_peak``, ``sigma_t``,
     ``t_half``, ``sfr_peak``, ``formed_mass``, ``D``, ``d2`` and ``status`` (see ``FitStatus``).
+
+    Examples
+    --------
+    >>> fits = sfhdask.fit_lognormal(histories)
+    >>> fits["t_peak"].attrs["units"]
+    'Gyr'
     """
     return fit_histories(histories, Lognormal(), history=history, weighted=weighted)
 

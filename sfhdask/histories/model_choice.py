@@ -34,9 +34,19 @@ BEST_MODEL = Schema(
 def fit_model(
     histories: Galaxies, model: str | HistoryModel, *, history: str = "full", weighted: bool = False
 ) -> xr.Dataset:
-    """Fit a model to each galaxy's formed mass, with the options and outputs of ``fit_lognormal``.
+    """Fit a model to each galaxy's formed mass, with the outputs of ``fit_lognormal``.
 
-    ``model`` is "lognormal", "delayed_exponential", "double_power_law" or a ``HistoryModel``.
+    Parameters
+    ----------
+    histories, history, weighted
+        As in ``fit_lognormal``.
+    model
+        "lognormal", "delayed_exponential", "double_power_law" or a ``HistoryModel``.
+
+    Examples
+    --------
+    >>> "t0" in sfhdask.fit_model(histories, "delayed_exponential")
+    True
     """
     return fit_histories(histories, named_model(model), history=history, weighted=weighted)
 
@@ -59,6 +69,17 @@ def best_model(fits: Sequence[xr.Dataset]) -> xr.Dataset:
 
     The BIC treats residuals as independent, which those of a running sum are not, so it ranks
     models and is no measure of significance. A tie goes to the earlier model.
+
+    Parameters
+    ----------
+    fits
+        Results of ``fit_model``, with the same history, weighting and times.
+
+    Examples
+    --------
+    >>> names = "lognormal", "delayed_exponential"
+    >>> sfhdask.best_model([sfhdask.fit_model(histories, name) for name in names])["bic"].dims
+    ('galaxy', 'model')
     """
     for fit in fits:
         require(fit, ["d2"], "Choosing a model")

@@ -48,6 +48,14 @@ class HistoryModel:
         after it. Without it they are found numerically.
     units
         Of the parameters that are not pure numbers.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> def falling(t, tau):
+    ...     return np.exp(-t / tau)
+    >>> sfhdask.HistoryModel("falling", falling, bounds={"tau": (0.1, 30)}).parameters
+    ['tau']
     """
 
     name: str

@@ -113,7 +113,18 @@ def project_pca(
 ) -> xr.Dataset:
     """A PCA of other galaxies, with the coefficients of these galaxies in place of its own.
 
-    Both must have the same time steps. ``history`` defaults to the one that the PCA used.
+    Parameters
+    ----------
+    histories, pca
+        Both must have the same time steps.
+    history
+        By default the one that the PCA used.
+
+    Examples
+    --------
+    >>> other = sfhdask.mock_catalog(100, seed=1)
+    >>> sfhdask.project_pca(other, sfhdask.fit_pca(histories))["coefficients"].shape
+    (100, 3)
     """
     histories, pca = as_dataset(histories, "histories"), _one_basis(pca)
     kind = Normalised.of(
@@ -132,7 +143,20 @@ def project_pca(
 
 
 def reconstruct_pca(pca: Galaxies, *, n_components: int | None = None) -> xr.DataArray:
-    """Each galaxy's normalised history from its first coefficients (Eq. 9), lazy if they are."""
+    """Each galaxy's normalised history from its first coefficients (Eq. 9), lazy if they are.
+
+    Parameters
+    ----------
+    pca
+        A result of ``fit_pca``.
+    n_components
+        How many to use, by default all that it has.
+
+    Examples
+    --------
+    >>> sfhdask.reconstruct_pca(sfhdask.fit_pca(histories), n_components=1).dims
+    ('galaxy', 'time')
+    """
     pca = _one_basis(pca)
     require(pca, ["coefficients"], "A reconstruction")
     stored = pca.sizes["component"]

@@ -24,7 +24,19 @@ def quenching_time(histories: Galaxies, *, cosmology: Cosmology | None = None) -
     """``t_quench``: when the main progenitor's sSFR last fell below 1 / (3 t_H), t_H = 1 / H(z).
 
     Rates are means over steps, so this is the end of the last step above the threshold. It is
-    NaN for a galaxy that is still above it, or never was. The cosmology defaults to the data's.
+    NaN for a galaxy that is still above it, or never was.
+
+    Parameters
+    ----------
+    histories
+        With ``sfr_main`` and ``stellar_mass_history``.
+    cosmology
+        By default the catalogue's.
+
+    Examples
+    --------
+    >>> sfhdask.quenching_time(histories)["t_quench"].dims
+    ('galaxy',)
     """
     histories = as_dataset(histories, "histories")
     require(histories, ["sfr_main", "stellar_mass_history"], "The quenching time")

@@ -48,6 +48,18 @@ def regrid(histories: Galaxies, time: ArrayLike) -> xr.Dataset:
     satellite in a step if it was one in any that overlaps it. A history with a negative or
     non-finite value becomes NaN. Variables without a time keep their final values, and
     those with one that are not in a catalogue's schema are dropped.
+
+    Parameters
+    ----------
+    histories
+        The catalogue.
+    time
+        Increasing cosmic ages in Gyr, up to the histories' last.
+
+    Examples
+    --------
+    >>> sfhdask.regrid(histories, [3, 6, 9, 12])["dt"].values
+    array([3., 3., 3., 3.])
     """
     histories = as_dataset(histories, "histories")
     old, new = TimeGrid.of(histories), TimeGrid.from_times(time)

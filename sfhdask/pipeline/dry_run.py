@@ -22,7 +22,18 @@ _COPIES_OF_A_CHUNK = 3  # as read, as selected, and the next one
 
 
 def dry_run(source: PathLike, **keys: Any) -> None:
-    """Print what ``run`` would do, and its needs, given the same arguments but ``overwrite``."""
+    """Print what ``run`` would do, and its needs, given the same arguments but ``overwrite``.
+
+    Parameters
+    ----------
+    source, **keys
+        As in ``run``.
+
+    Examples
+    --------
+    >>> sfhdask.dry_run("mock.zarr", steps="pca")
+    Catalogue: ...
+    """
     print(describe(load_job(source, **keys)))
 
 

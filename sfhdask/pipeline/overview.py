@@ -50,6 +50,16 @@ def info(store: PathLike | xr.DataTree) -> Overview:
     """Say what a catalogue or a run's results hold, given opened or by path. Nothing is computed.
 
     The answer prints as text, and shows in a notebook as a table whose groups unfold.
+
+    Parameters
+    ----------
+    store
+        A path, or an opened catalogue or results.
+
+    Examples
+    --------
+    >>> sfhdask.info("mock.zarr")
+    histories: 2,000 galaxies, 48 steps ...
     """
     tree = store if isinstance(store, xr.DataTree) else open_any(store)
     return Overview(list(_parts(tree)))

@@ -78,7 +78,7 @@ def _draw_bases(
     results = list(found.values())
     count = min(3, *(result.sizes["component"] for result in results))
     axes = panels(target, count + 1, size=(3.6, 2.1))
-    reference = max(results, key=lambda result: int(result["n_galaxies"])) if by else results[0]
+    reference = max(results, key=lambda result: float(result["n_galaxies"])) if by else results[0]
     for (name, result), style in zip(found.items(), styles, strict=True):
         time, mean = result["time"].to_numpy(), result["mean_history"].to_numpy()
         axes[0].plot(time, mean, label=name, **style)

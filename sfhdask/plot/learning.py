@@ -109,7 +109,7 @@ def predicted_stellar_masses(learning: Result, *, ax: Target = None) -> np.ndarr
     """True and predicted stellar masses, and their relation to halo mass."""
     result = one(learning, "learning", "mass_counts")
     axes = panels(ax, 1 + ("stellar_halo_relation" in result), size=(3.8, 2.6))
-    span, total = bulk(result["mass_counts"], "log_mass"), int(result["mass_counts"][0].sum())
+    span, total = bulk(result["mass_counts"], "log_mass"), float(result["mass_counts"][0].sum())
     for origin, colour in zip(result["origin"].to_numpy(), (GREY, BLUE), strict=True):
         own = result.sel(origin=origin)
         style = {"color": colour, "label": origin}

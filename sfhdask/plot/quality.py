@@ -88,17 +88,17 @@ def final_sfr(
     axes = panels(ax, result.sizes["approximation"], size=(3.8, 2.4))
     tables = [result["true_sfr_counts"], *(own["sfr_counts"] for own in fitted.values())]
     low, high = widest([bulk(counts, "log_sfr", 0.0005) for counts in tables])
-    span, n_galaxies = (low - 0.2, high + 0.4), int(result["n_galaxies"])
+    span, n_galaxies = (low - 0.2, high + 0.4), float(result["n_galaxies"])
     for index, ax in enumerate(axes):
         true = {"fill": True, "color": SHADE, "label": "simulation"}
         steps(ax, tables[0], span, n_galaxies=n_galaxies, total=n_galaxies, **true)
         for place, (name, own) in enumerate(fitted.items()):
-            counts, total = own["sfr_counts"][index], int(own["n_galaxies"])
+            counts, total = own["sfr_counts"][index], float(own["n_galaxies"])
             style = {"color": COLOURS[place], "linestyle": DASHES[place], "label": name}
             steps(ax, counts, span, n_galaxies=n_galaxies, total=total, **style)
-        logarithmic(ax, (max(0.5 / n_galaxies, 1e-3), 5))
+        logarithmic(ax, (np.clip(0.5 / n_galaxies, 1e-3, 0.05), 5))
         kind = _approximations(result)[index][0]
-        negative = int(result["n_negative_sfr"][index]) / n_galaxies
+        negative = float(result["n_negative_sfr"][index]) / n_galaxies
         title = f"{kind}: {negative:.1%} are negative" if negative else kind
         describe(ax, labels.axis("log_sfr"), "share of galaxies per dex", title)
     legend(axes)
@@ -109,8 +109,8 @@ def mass_sfr_plane(quality: Result, *, step: str = "quality", ax: Target = None)
     """Stellar mass against true and fitted final SFR (Cohn's Figs. 11 and 21)."""
     result = one(quality, step, "true_mass_sfr_counts", "mass_sfr_counts")
     tables = [result["true_mass_sfr_counts"], *result["mass_sfr_counts"]]
-    titles = [f"simulation: {int(result['n_quiescent_true']):,} at the floor"] + [
-        f"{kind}: {int(own['n_quiescent_fit']):,} ({int(own['n_quiescent_both']):,} shared)"
+    titles = [f"simulation: {float(result['n_quiescent_true']):,.10g} at the floor"] + [
+        f"{kind}: {float(own['n_quiescent_fit']):,.10g} ({float(own['n_quiescent_both']):,.10g} shared)"
         for kind, own in _approximations(result)
     ]
     axes = panels(ax, len(tables), size=(2.75, 2.6), gaps=(0.45, 0))
@@ -127,13 +127,13 @@ def green_valley(quality: Result, *, ax: Target = None) -> np.ndarray:
     """Green-valley and quiescent galaxies, against the number of components kept."""
     result = one(quality, "quality", "n_green_by_components")
     axes = panels(ax, 2, size=(3.8, 2.4))
-    total, titles = int(result["n_galaxies"]), ("in the green valley", "at the SFR floor")
+    total, titles = float(result["n_galaxies"]), ("in the green valley", "at the SFR floor")
     for ax, kind, title in zip(axes, ("green", "quiescent"), titles, strict=True):
         by_count = result[f"n_{kind}_by_components"] / total
-        lognormal = int(result[f"n_{kind}_fit"].sel(approximation="lognormal")) / total
+        lognormal = float(result[f"n_{kind}_fit"].sel(approximation="lognormal")) / total
         ax.plot(result["n_components"], by_count, ".-", color=COLOURS[1], label="PCA")
         ax.axhline(lognormal, color=COLOURS[0], linestyle="--", label="lognormal")
-        ax.axhline(int(result[f"n_{kind}_true"]) / total, color=GREY, label="simulation")
+        ax.axhline(float(result[f"n_{kind}_true"]) / total, color=GREY, label="simulation")
         ax.set_ylim(bottom=0)
         describe(ax, "components kept", "share of galaxies", title)
     legend(axes)

@@ -109,14 +109,14 @@ def joint_components(relations: Results, *, ax: Target = None) -> np.ndarray:
 def halo_mass_at_peak(relations: Result, *, ax: Target = None) -> np.ndarray:
     """Centrals' halo mass at ``t_peak``, and the halos that peaked early (Cohn's Fig. 13)."""
     result = one(relations, "relations", "peak_halo_mass_counts", "halo_history_examples")
-    if not (n_centrals := int(result["n_peaked_centrals"])):
+    if not (n_centrals := float(result["n_peaked_centrals"])):
         raise TooFewGalaxiesError("No galaxy was always central and has peaked.")
     has_early = bool(result["n_early"].any())
     axes = panels(ax, 1 + has_early, size=(3.6, 2.8), gaps=(1.7, 0))
     images(axes[:1], [without_late(result["peak_halo_mass_counts"])], bar=axes[0])
     if "stalled_mass" in result.attrs:
         axes[0].axhline(np.log10(result.attrs["stalled_mass"]), color=RED, linestyle="--")
-    title = f"{n_centrals:,} centrals, {n_centrals / int(result['n_galaxies']):.0%} of the sample"
+    title = f"{n_centrals:,.10g} centrals, {n_centrals / float(result['n_galaxies']):.0%} of the sample"
     describe(axes[0], labels.axis("t_peak"), labels.axis("log_peak_halo_mass"), title)
     if has_early:
         time = result["time"].to_numpy()
@@ -124,7 +124,7 @@ def halo_mass_at_peak(relations: Result, *, ax: Target = None) -> np.ndarray:
             own = result.sel(branch=branch)
             drawn = [np.c_[time, log10(mass)] for mass in own["halo_history_examples"].to_numpy()]
             axes[1].add_collection(LineCollection(drawn, colors=colour, alpha=0.2, linewidths=0.6))
-            label = f"mean of {int(own['n_early']):,} {branch}" if own["n_early"] else ""
+            label = f"mean of {float(own['n_early']):,.10g} {branch}" if own["n_early"] else ""
             axes[1].plot(time, log10(own["mean_halo_history"]), color=colour, lw=2, label=label)
         describe(axes[1], labels.TIME, labels.axis("log_halo_mass"), "centrals that peaked early")
         legend(axes)

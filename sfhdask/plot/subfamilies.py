@@ -140,7 +140,7 @@ def family_properties(
     for ax, name in zip(axes, shown, strict=True):
         table, dim = split[f"{name}_counts"], HISTOGRAMS[name]
         edges = edges_of(split[dim])
-        scale = (int(table.sum()) or 1) * np.diff(edges)
+        scale = (float(table.sum()) or 1) * np.diff(edges)
         counts = table.to_numpy() / scale
         outline(ax, counts.sum(axis=0), edges, fill=True, color=SHADE, label="all")
         for index, colour in enumerate(ordered_colours(len(names))):

@@ -37,12 +37,23 @@ def from_arrays(
 ) -> xr.DataTree:
     """A catalogue from NumPy or Dask arrays or astropy quantities, galaxies first.
 
-    Name each array after its variable: ``from_arrays(sfr_full=sfr, time=ages, stellar_mass=m)``.
-    Plain numbers are in Msun, Msun/yr, Gyr and kpc. Other keywords are the options of the
-    ``table`` format, such as ``unit``, ``rates`` and ``volume``; ``column`` and ``columns`` pick
-    from the mapping ``arrays``, which may be an astropy table or a Dataset. ``cosmology`` is
-    sfhdask's or astropy's. With ``out`` the catalogue is stored and opened lazily; otherwise it
-    is in memory.
+    Parameters
+    ----------
+    arrays
+        A mapping, astropy table or Dataset, from which ``column`` and ``columns`` pick.
+    cosmology
+        sfhdask's or astropy's.
+    out, overwrite
+        Store the catalogue there and open it lazily. Otherwise it is in memory.
+    **named
+        Arrays under their variables' names, and options of the ``table`` format, such as
+        ``unit``, ``rates`` and ``volume``. Plain numbers are in Msun, Msun/yr, Gyr and kpc.
+
+    Examples
+    --------
+    >>> catalog = sfhdask.from_arrays(sfr_full=[[1.0, 4.0, 2.0]], time=[2.0, 6.0, 13.0])
+    >>> catalog["histories"]["dt"].values
+    array([2., 4., 7.])
     """
     check_known(named, [*MAPPABLE, *TableOptions.model_fields], "There is no variable or option")
     source: Any = {} if arrays is None else getattr(arrays, "variables", arrays)
@@ -74,11 +85,24 @@ def from_dataframe(
     overwrite: bool = False,
     **options: Any,
 ) -> xr.DataTree:
-    """A catalogue from a pandas or Dask dataframe, as :func:`from_arrays` makes one.
+    """A catalogue from a pandas or Dask dataframe.
 
-    ``column={"stellar_mass": "logM"}`` and ``unit={"stellar_mass": "log10 Msun"}`` map its
-    columns. Histories are a row for each galaxy and time, arrays in cells, or a range of columns.
-    Give ``out`` for a Dask dataframe that is larger than memory.
+    Parameters
+    ----------
+    frame
+        Histories are a row for each galaxy and time, arrays in cells, or a range of columns.
+    cosmology, out, overwrite
+        As in ``from_arrays``. Give ``out`` for a Dask dataframe that is larger than memory.
+    **options
+        Those of the ``table`` format. ``column`` and ``unit`` map the frame's columns.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> frame = pd.DataFrame({"logM": [9.0, 10.0]})
+    >>> mapping = {"column": {"stellar_mass": "logM"}, "unit": {"stellar_mass": "log10 Msun"}}
+    >>> sfhdask.from_dataframe(frame, redshift=0, **mapping)["population"].sizes["galaxy"]
+    2
     """
     if not hasattr(frame, "reset_index"):
         return from_arrays(frame, cosmology=cosmology, out=out, overwrite=overwrite, **options)

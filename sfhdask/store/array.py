@@ -1,7 +1,7 @@
 """One Zarr array, of which a missing or corrupt chunk is an error and never a fill value.
 
 Zarr declares the arrays, and reads whatever is unusual. Numeric chunks in sfhdask's own encoding
-go straight between NumPy, Blosc and the file, which is three times as fast.
+go straight between NumPy, Blosc and the file, which ``benchmarks/store.py`` finds well worth it.
 """
 
 import contextlib

@@ -15,9 +15,22 @@ RESULTS = "results.zarr"
 def open_results(path: PathLike, *, sample: str | None = None) -> xr.DataTree:
     """Open a run's folder, or the results.zarr in it, lazily, as a tree with a node for each step.
 
-    The first sample's steps are at the top, and the others' under ``samples/NAME``. With
-    ``sample``, the tree holds only that sample's steps and those that it shares with the others,
-    all at the top. The root's attributes say what was run on what, and what was ``skipped``.
+    The first sample's steps are at the top, and the others' under ``samples/NAME``. The root's
+    attributes say what was run on what, and what was ``skipped``.
+
+    Parameters
+    ----------
+    path
+        The ``out`` of ``run``.
+    sample
+        Keep only this sample's steps and those that it shares with the others, all at the top.
+
+    Examples
+    --------
+    >>> _ = sfhdask.run("mock.zarr", out="fits", steps="quenching")
+      quenching ...
+    >>> list(sfhdask.open_results("fits").children)
+    ['quenching']
     """
     results = open_store(results_url(path), "results")
     return results if sample is None else of_sample(results, sample)

@@ -3,7 +3,8 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sfhdask.compute.bins import Bins, count_pairs, log10, trim
+from sfhdask.compute.bins import Bins, bin_centres, bin_counts, count_pairs, log10, trim
+from sfhdask.variables import Schema
 
 BINS = Bins(-2, 2, 0.25)
 
@@ -31,6 +32,9 @@ def test_quantiles_are_right_to_within_a_bin():
 
 def test_trimming_keeps_every_count():
     counts = {"a": ("x", BINS.count(np.array([0.1]))), "b": ("x", BINS.count(np.array([-0.6])))}
-    trimmed = trim(xr.Dataset(counts, {"x": BINS.centres}), "x", "absent")
+    schema = Schema(
+        bin_centres("x", "1", "x"), bin_counts("a", "a", "x"), bin_counts("b", "b", "x")
+    )
+    trimmed = trim(xr.Dataset(counts, {"x": BINS.centres}), schema, "x", "absent")
     assert trimmed["x"].values.tolist() == [-0.625, -0.375, -0.125, 0.125]
     assert trimmed["a"].sum() == trimmed["b"].sum() == 1

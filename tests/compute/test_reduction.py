@@ -35,17 +35,22 @@ def test_a_weight_of_two_is_a_repeated_row():
 
 @given(st.integers(1, 200))
 def test_a_draw_is_the_lowest_priorities_whatever_the_chunks(rows):
-    draw = Reduction(lambda chunk: Draw.of(chunk, 20, seed=3), add)
+    draw = Reduction(lambda chunk: Draw.of(chunk, 20, seed=3, stream=0), add)
     dataset = xr.Dataset({"x": (("column", "galaxy"), ROWS.T)}).chunk(galaxy=rows)
     drawn = draw.over_galaxies(dataset, sample=MASK).compute()
-    wanted = np.argsort(np.where(MASK, uniform(3, np.arange(200)), 2))[:20]
-    np.testing.assert_array_equal(drawn.rows, wanted)
-    np.testing.assert_array_equal(drawn.columns["x"], ROWS[wanted])
+    wanted = np.argsort(np.where(MASK, uniform(3, np.arange(200), 0), 2))[:20]
+    np.testing.assert_array_equal(drawn.galaxies.rows, wanted)
+    np.testing.assert_array_equal(drawn.galaxies["x"], ROWS[wanted])
 
 
 def test_draws_are_uniform_and_independent():
     rows = np.arange(100_000)
-    draws = [uniform(0, rows), uniform(0, rows + 1), uniform(1, rows), uniform(0, rows, stream=1)]
+    draws = [
+        uniform(0, rows, 0),
+        uniform(0, rows + 1, 0),
+        uniform(1, rows, 0),
+        uniform(0, rows, stream=1),
+    ]
     assert stats.kstest(draws[0], "uniform").pvalue > 0.01
     assert np.abs(np.corrcoef(draws) - np.eye(4)).max() < 0.015
 

@@ -65,7 +65,7 @@ def test_real_trees_give_the_expected_variances(real_trees, expected, history):
 @pytest.mark.parametrize("quantity", ["formed_mass", "sfr", "halo_mass", "stellar_mass"])
 def test_every_quantity_matches_a_full_svd(mock, quantity):
     sample = mock.stellar_mass > 1e9
-    pca = fit_pca(mock, history="main", sample=sample, quantity=quantity)
+    pca = fit_pca(mock, history="main", sample=sample, quantity=quantity, normalise_by="final")
     rows = normalised(mock, quantity, "main")
     reference = assert_matches_svd(pca, rows[sample])
     expected = (rows - reference.mean_) @ reference.components_.T
@@ -105,10 +105,15 @@ def test_bad_galaxies_are_counted_and_keep_their_rows():
     assert_matches_svd(pca, normalised(dataset(sfr[good])))
 
 
+def test_halo_histories_are_by_default_over_their_peak(mock):
+    masses = mock.halo_mass_history.values.astype(float)
+    assert_matches_svd(fit_pca(mock, quantity="halo_mass"), masses / masses.max(axis=1)[:, None])
+
+
 def test_a_mass_history_needs_a_final_mass():
     masses = 1e12 * bursty(50, 20)
     masses[0, -1], masses[1, -1], masses[2, 4], masses[3, :9] = 0, 1e-30, np.nan, 0
-    pca = fit_pca(dataset(masses, "halo_mass_history"), quantity="halo_mass")
+    pca = fit_pca(dataset(masses, "halo_mass_history"), quantity="halo_mass", normalise_by="final")
     assert (pca.n_galaxies, pca.n_empty, pca.n_invalid) == (47, 2, 1)
     assert pca.coefficients[:3].isnull().all() and pca.coefficients[3:].notnull().all()
 
@@ -125,7 +130,9 @@ def test_a_small_spread_about_a_large_mean_survives_float32():
     masses = np.ones((5000, 5), "f4")
     masses[:, :4] = np.random.default_rng(0).normal(12, [0.004, 0.002, 0.001, 0.0005], (5000, 4))
     histories = dataset(masses, "halo_mass_history")
-    assert_matches_svd(fit_pca(histories, quantity="halo_mass"), masses.astype(float))
+    assert_matches_svd(
+        fit_pca(histories, quantity="halo_mass", normalise_by="final"), masses.astype(float)
+    )
 
 
 def test_coefficients_stay_lazy_and_the_input_unchanged(mock, no_compute):
@@ -167,7 +174,7 @@ def test_all_components_rebuild_the_histories():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"n_components": 0}, SfhdaskError, "1 or more"),
+        ({"n_components": 0}, SfhdaskError, "greater than 0"),
         ({"n_components": 11}, SfhdaskError, "only 10 steps"),
         ({"history": "main"}, MissingVariableError, "sfr_main"),
         ({"quantity": "halo_mass"}, MissingVariableError, "halo_mass_history"),

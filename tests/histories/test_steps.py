@@ -58,8 +58,8 @@ def test_a_sample_too_small_to_learn_from_is_skipped_by_name(results):
     [
         ({"inputs": ["halo_pcs"]}, "Did you mean 'halo_pca'"),
         ({"n_trees": 0}, "n_trees"),
-        ({"score_on": "other"}, "no sample of this job"),
-        ({"score_on": ""}, "no sample of this job"),
+        ({"score_on": "other"}, "job has no sample"),
+        ({"score_on": ""}, "job has no sample"),
     ],
 )
 def test_mistaken_options_are_refused(real_trees, tmp_path, options, message):

@@ -247,7 +247,7 @@ def test_bare_histories_with_bad_galaxies(mock):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"n_families": 9}, SfhdaskError, "2 to 8"),
+        ({"n_families": 9}, SfhdaskError, "less than or equal to 8"),
         ({"parameters": ["stelar_mass"]}, MissingVariableError, "Did you mean 'stellar_mass'"),
         ({"parameters": ["tpeak"]}, MissingVariableError, "Did you mean 't_peak'"),
         ({"parameters": ["sfr_full"]}, SfhdaskError, "one number"),
@@ -269,7 +269,10 @@ def test_profiles_match_numpy(mock):
     for i, own in enumerate(mock.families(pick_split(mock.found, "a0", 3))):
         assert profiles.mass_sfr_counts[i].sum() == own.sum()
         for kind, values in kinds.items():
-            found, rows = profiles.isel(family=i).sel(kind=kind), values[own] / values[own, -1:]
+            found, rows = (
+                profiles.isel(family=i).sel(kind=kind),
+                values[own] / values[own].max(axis=1)[:, None],
+            )
             np.testing.assert_allclose(found.mean_history, rows.mean(axis=0), atol=1e-6)
             np.testing.assert_allclose(found.history_variance, rows.var(axis=0), atol=1e-6)
             ratio = np.median(values[own, -1] / formed[own, -1])

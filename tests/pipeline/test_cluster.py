@@ -40,15 +40,16 @@ def blas_threads():
     }
 
 
-def test_threads_listen_on_nothing_but_a_loopback_dashboard(capsys, monkeypatch):
+def test_threads_listen_only_on_the_loopback(capsys, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "7")
     before = listening(psutil.Process())
     with sfhdask.start_cluster(2, dashboard_port=0) as client:
-        ((host, port),) = listening(psutil.Process()) - before
-        assert host == "127.0.0.1"
+        assert {host for host, _ in listening(psutil.Process()) - before} == {"127.0.0.1"}
+        assert client.scheduler.address.startswith("tls://")
+        port = client.scheduler_info()["services"]["dashboard"]
         assert f"ssh -N -L {port}:127.0.0.1:{port}" in capsys.readouterr().out
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        assert b"Bokeh" in direct.open(f"http://{host}:{port}/status").read()
+        assert b"Bokeh" in direct.open(client.dashboard_link).read()
         assert client.submit(blas_threads).result() == {1}
     assert listening(psutil.Process()) == before
     assert os.environ["OMP_NUM_THREADS"] == "7"

@@ -1,5 +1,6 @@
 import base64
 import html
+import inspect
 import re
 import shutil
 
@@ -64,7 +65,9 @@ def test_a_mock_with_every_step_shows_every_figure_offline(every_step, strict, n
 
 def test_every_plot_function_has_a_place_in_a_page():
     topics = [*TOPICS.values(), *COMPARED.values()]
-    assert {e.function.__name__ for exhibits in topics for e in exhibits} == set(plot.__all__)
+    assert {e.function.__name__ for exhibits in topics for e in exhibits} == {
+        name for name, value in vars(plot).items() if inspect.isfunction(value)
+    }
 
 
 def test_real_trees_stand_beside_the_published_numbers(two_samples):

@@ -34,7 +34,8 @@ def test_the_seed_decides_the_values_and_chunking_does_not(mock, mock_store):
 def test_every_variable_is_there_and_physical(mock, group):
     galaxies = mock[group].to_dataset()
     assert set(galaxies.variables) == SCHEMAS[group].keys() - {"weight"} and galaxies.is_mock
-    assert all(np.isfinite(values).all() and values.min() >= 0 for values in galaxies.values())
+    assert all(np.isfinite(values).all() for values in galaxies.values())
+    assert all(values.min() >= 0 for values in galaxies.drop_vars(VELOCITIES).values())
     assert (galaxies.h2_mass <= galaxies.cold_gas_mass).all()
     assert (galaxies.gas_metallicity < 0.1).all()
     assert (galaxies.stellar_mass < 0.157 * galaxies.host_halo_mass).all()

@@ -97,7 +97,24 @@ class Line(abc.ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class PowerLawLine(Line):
-    """log10 L = intercept + the sum of slope x log10(property), which has closed forms."""
+    """log10 L = intercept + the sum of slope x log10(property), which has closed forms.
+
+    Parameters
+    ----------
+    intercept, slopes
+        Numbers, or functions of redshift. The slopes are by property.
+    name, rest_frequency
+        What results call the line, and its frequency in GHz.
+    units, scatter, scatter_preserves
+        "Lsun", "erg/s" or "K km/s pc2"; lognormal scatter in dex; and whether the relation
+        gives the "median" or the "mean".
+
+    Examples
+    --------
+    >>> line = sfhdask.PowerLawLine(name="X", rest_frequency=100, intercept=7, slopes={"sfr": 1})
+    >>> line.needs
+    ('sfr',)
+    """
 
     intercept: Coefficient
     slopes: Mapping[str, Coefficient]
@@ -139,8 +156,23 @@ class PowerLawLine(Line):
 class FunctionLine(Line):
     """Any relation, integrated by quasi-Monte Carlo.
 
-    ``function(galaxies, redshift)`` is given a dict of arrays, the ``properties`` themselves and
-    not their logarithms, and returns an array of luminosities.
+    Parameters
+    ----------
+    function, properties
+        ``function(galaxies, redshift)`` gets a dict of these properties, not their logarithms,
+        and returns an array of luminosities.
+    name, rest_frequency
+        What results call the line, and its frequency in GHz.
+    units, scatter, scatter_preserves
+        "Lsun", "erg/s" or "K km/s pc2"; lognormal scatter in dex; and whether the relation
+        gives the "median" or the "mean".
+
+    Examples
+    --------
+    >>> def capped(galaxies, redshift):
+    ...     return 1e7 * galaxies["sfr"].clip(max=10)
+    >>> sfhdask.FunctionLine(name="X", rest_frequency=100, function=capped, properties="sfr").needs
+    ('sfr',)
     """
 
     function: Callable[[Mapping[str, Any], Any], Any]

@@ -28,7 +28,7 @@ from sfhdask.distribution.mixtures.settings import ComponentCount, Settings, pac
 from sfhdask.distribution.mixtures.tasks import fit_bins
 from sfhdask.distribution.properties import Properties, column
 from sfhdask.errors import SfhdaskError, TooFewGalaxiesError
-from sfhdask.options import Labels, Option
+from sfhdask.options import Labels, Option, explained
 from sfhdask.store.digest import digest
 from sfhdask.store.location import PathLike
 from sfhdask.store.scratch import working_folder
@@ -49,7 +49,12 @@ def fit_mixtures(
     like: xr.Dataset | None = None,
     mass_edges: Option[MassEdges | None] = None,
     redshift_edges: Option[RedshiftEdges | None] = None,
-    n_components: Option[ComponentCount | Literal["bic"]] = "bic",
+    n_components: Option[
+        Annotated[
+            ComponentCount | Literal["bic"],
+            explained("Give a whole number from 1 to 32, or 'bic'."),
+        ]
+    ] = "bic",
     max_components: Option[ComponentCount | None] = None,
     principal_components: Option[PositiveInt | None] = None,
     mass_function: Option[Any] = None,
@@ -165,7 +170,7 @@ def _check_components(
         raise SfhdaskError("max_components is for n_components='bic'. Leave one of them out.")
     if (principal or 0) > len(properties.names):
         raise SfhdaskError(
-            f"principal_components is {principal}. Give at most {len(properties.names)}, the "
+            f"principal_components is {principal}. Give from 1 to {len(properties.names)}, the "
             "number of properties."
         )
 

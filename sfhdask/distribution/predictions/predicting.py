@@ -41,9 +41,20 @@ def predict(
 ) -> Passes[xr.Dataset]:
     """Each prediction beside the same quantity measured from the galaxies, with the error.
 
-    ``population`` and ``sample`` are those that the model was fitted to. ``mass_function`` is by
-    default the catalogue's own, or "model" for a grid in halo mass. ``lines`` are by default the
-    general built-in ones that the model has the properties for.
+    Parameters
+    ----------
+    model, population, sample
+        A model, with the galaxies and the sample that it was fitted to.
+    mass_function
+        By default the catalogue's own, or "model" for a grid in halo mass.
+    lines
+        By default the general built-in ones that the model has the properties for.
+
+    Examples
+    --------
+    >>> model = sfhdask.CGPD(sfhdask.fit_mixtures(population, n_components=1))
+    >>> "cosmic_density_error" in sfhdask.predict(model, population)
+    True
     """
     if mass_function is None:
         mass_function = "model" if model.description.sampling == "grid" else "catalog"

@@ -36,9 +36,23 @@ def predict_galaxies(
 ) -> xr.Dataset:
     """Every galaxy's predicted parameters and stellar mass, lazy if the histories are.
 
-    ``learned`` is a result of ``learn``, on this catalogue or another. The histories need only the
-    variables behind its ``predict_from`` inputs. ``status`` marks the galaxies that lack one, which
-    get NaN, and those whose inputs lie beyond the range of the training galaxies.
+    ``status`` marks the galaxies that lack an input, which get NaN, and those whose inputs lie
+    beyond the range of the training galaxies.
+
+    Parameters
+    ----------
+    histories
+        They need only the variables behind the ``predict_from`` inputs.
+    learned
+        A result of ``learn``, on this catalogue or another.
+    targets
+        By default all that were learned.
+
+    Examples
+    --------
+    >>> learned = sfhdask.learn(histories, inputs=["halo_mass"], n_trees=5)
+    >>> list(sfhdask.predict_galaxies(histories, learned, targets=["t_peak"]))[:2]
+    ['t_peak', 'status']
     """
     histories, learned = as_dataset(histories, "histories"), as_dataset(learned, "histories")
     require(learned, ["tree_sizes"], "Prediction from a result of learn")
@@ -79,6 +93,17 @@ def rebuild_fits(predicted: xr.Dataset) -> dict[str, xr.Dataset]:
 
     The lognormal has the predicted peak time, width and peak SFR. Its ``formed_mass`` is its own
     value at the last time, so its S(t) ends at 1. The PCA is scaled by the predicted formed mass.
+
+    Parameters
+    ----------
+    predicted
+        A result of ``predict_galaxies``.
+
+    Examples
+    --------
+    >>> learned = sfhdask.learn(histories, inputs=["halo_mass"], n_trees=5)
+    >>> list(sfhdask.rebuild_fits(sfhdask.predict_galaxies(histories, learned)))
+    ['lognormal', 'pca']
     """
     require(predicted, LOGNORMAL_TARGETS, "Rebuilding histories")
     fits = {"lognormal": _lognormal(predicted)}

@@ -35,12 +35,26 @@ def fit_quality(
     sample: SampleLike = None,
     green_ssfr: Option[PositiveFloat] = 1e-11,
 ) -> Passes[xr.Dataset]:
-    """Compare histories with their ``lognormal`` fits, their ``pca`` approximations, or both.
+    """Compare histories with their lognormal fits, their PCA approximations, or both.
 
-    The result holds the distributions of d2 and D, the residuals against time, and the fits'
-    final SFRs beside the true ones, which are the histories' last steps. The green valley lies
-    above an SFR of 1e-7 Msun/yr and below a specific SFR of ``green_ssfr`` per year, and needs
-    ``stellar_mass``. With neither fit, both are made. ``history`` defaults to that of the fits.
+    The result holds the distributions of d2 and D, the residuals against time, and the fits' final
+    SFRs beside the true ones, which are the histories' last steps.
+
+    Parameters
+    ----------
+    histories, lognormal, pca
+        The catalogue, and either fit or both. With neither, both are made.
+    history
+        "full" or "main", by default that of the fits.
+    sample
+        The galaxies to use, by default all.
+    green_ssfr
+        The green valley lies above an SFR of 1e-7 Msun/yr, and below this specific SFR a year.
+
+    Examples
+    --------
+    >>> sfhdask.fit_quality(histories)["approximation"].values.tolist()
+    ['lognormal', 'pca']
     """
     histories = as_dataset(histories, "histories")
     sample = yield from Sample.of(histories, sample)

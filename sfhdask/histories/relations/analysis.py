@@ -53,15 +53,31 @@ def fit_relations(
 ) -> Passes[xr.Dataset]:
     """The sigma_t-t_peak power law, correlations, and the halo mass at the peak, in one pass.
 
-    ``lognormal`` and ``pca`` are made if left out, and ``history`` defaults to theirs.
     Each correlation uses the galaxies that have both quantities. A fit's parameters count only if
-    it peaks between 0.1 and 30 Gyr, and a mass or SFR of zero has no logarithm. ``halo_pca`` and
-    ``stellar_pca`` are results of ``fit_pca`` for those mass histories.
+    it peaks between 0.1 and 30 Gyr, and a mass or SFR of zero has no logarithm. Parts that need a
+    variable which the histories lack are left out, and the attribute ``lacks`` names it.
 
-    Parts that need a variable which the histories lack are left out, and the attribute ``lacks``
-    names it. Without a ``cosmology``, here or in the attributes, halos are dated by time in place
-    of redshift. Stalled galaxies peaked before ``stalled_before`` Gyr in a halo below
-    ``stalled_mass`` Msun.
+    Parameters
+    ----------
+    histories, lognormal, pca
+        The catalogue and its fits. A fit that is left out is made here.
+    history
+        "full" or "main", by default that of the fits.
+    sample
+        The galaxies to use, by default all.
+    halo_pca, stellar_pca
+        Results of ``fit_pca`` for those mass histories, to correlate too.
+    cosmology
+        By default the catalogue's. Without one, halos are dated by time in place of redshift.
+    stalled_mass, stalled_before
+        A stalled galaxy peaked in a halo below this many Msun, before this many Gyr.
+    seed
+        For the draw of example halos.
+
+    Examples
+    --------
+    >>> bool(sfhdask.fit_relations(histories)["sigma_t_exponent"] > 0)
+    True
     """
     histories = as_dataset(histories, "histories")
     sample = yield from Sample.of(histories, sample)

@@ -63,15 +63,34 @@ def find_subfamilies(
 ) -> Passes[xr.Dataset]:
     """The optimal splits of a sample into 2 to 8 families by each parameter, and given splits.
 
-    ``lognormal``, ``pca`` and ``quenching`` come from ``fit_lognormal``, ``fit_pca`` and
-    ``quenching_time``. They are made if left out, and a lazy one is computed in every pass.
+    ``pick_split`` takes one split from the result.
 
-    ``parameters`` may name any coefficient, fit variable or catalogue column; by default they are
-    those of the paper's that the data have. ``edges`` maps parameters to edges of your own, which
-    are described beside the kinds that the paper tried.
+    Parameters
+    ----------
+    histories, lognormal, pca
+        The catalogue and its fits. A fit that is left out is made here.
+    history
+        "full" or "main", by default that of the fits.
+    sample
+        The galaxies to use, by default all.
+    quenching
+        A result of ``quenching_time``, made if it is needed. A lazy fit is computed in every
+        pass.
+    parameters
+        Coefficients, fit variables or catalogue columns. The default is those of the paper's
+        that the data have.
+    edges
+        Edges of your own for any parameters, described beside the kinds that the paper tried.
+    n_families
+        ``label`` is every galaxy's family in the optimal splits into this many.
+    seed
+        For the draws that place the fine edges.
 
-    ``label`` is every galaxy's family in the optimal splits into ``n_families``, and is lazy if
-    the input is. ``pick_split`` takes one split from the result.
+    Examples
+    --------
+    >>> families = sfhdask.find_subfamilies(histories, parameters=["t_peak"])
+    >>> families["label"].dims
+    ('galaxy', 'parameter')
     """
     own = {name: (name, np.array(at)) for name, at in (edges or {}).items()}
     histories = as_dataset(histories, "histories")

@@ -78,8 +78,20 @@ def profile_families(
 ) -> Passes[xr.Dataset]:
     """The main, full, stellar mass and halo mass histories of each labelled family, in one pass.
 
-    Give the ``sample`` that ``find_subfamilies`` had. ``parameters`` defaults to t_peak and a0.
     Kinds of history that the data lack are left out, and over 100 steps are merged into fewer.
+
+    Parameters
+    ----------
+    histories, subfamilies, sample
+        The result of ``find_subfamilies``, with the catalogue and the sample that it had.
+    parameters
+        By default t_peak and a0.
+
+    Examples
+    --------
+    >>> families = sfhdask.find_subfamilies(histories, parameters=["t_peak"])
+    >>> sfhdask.profile_families(histories, families).sizes["kind"]
+    4
     """
     histories, subfamilies = (as_dataset(given, "histories") for given in (histories, subfamilies))
     require(subfamilies, ["label", "edges"], "Profiling families")

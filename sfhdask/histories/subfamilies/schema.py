@@ -96,7 +96,19 @@ SUBFAMILIES = Schema(
 def pick_split(subfamilies: Galaxies, name: str, n_families: int | None = None) -> xr.Dataset:
     """One split, on ``family`` and ``edge`` without padding, and with no prefix on its variables.
 
-    Give a parameter and a number of families for an optimal split, or only the name of a given one.
+    Parameters
+    ----------
+    subfamilies
+        A result of ``find_subfamilies``.
+    name, n_families
+        A parameter and a number of families for an optimal split, or only the name of a given
+        one.
+
+    Examples
+    --------
+    >>> families = sfhdask.find_subfamilies(histories, parameters=["t_peak"])
+    >>> sfhdask.pick_split(families, "t_peak", 3).sizes["edge"]
+    2
     """
     result = as_dataset(subfamilies, "histories")
     wanted = {"parameter": name, "n_families": n_families} if n_families else {"given_split": name}

@@ -43,9 +43,22 @@ def start_cluster(
 ) -> Client:
     """Start a cluster, on which every sfhdask function then runs, and return its client.
 
-    By default it is this machine's cores. ``scheduler`` joins a running one, by its address or
-    scheduler file. ``job`` takes a job file's [cluster] table, whose keys are also accepted here.
     Close the client, or use it in a ``with`` block, to stop the cluster.
+
+    Parameters
+    ----------
+    workers
+        How many of this machine's cores to use, by default all.
+    scheduler
+        Join a running cluster, by its address or scheduler file.
+    job, **settings
+        A job file with a [cluster] table, or that table's keys.
+
+    Examples
+    --------
+    >>> with sfhdask.start_cluster(1, dashboard_port=0) as client:
+    ...     pca = sfhdask.fit_pca(histories)
+    Dashboard: ...
     """
     table = read_job_file(locate(job)).get("cluster", {}) if job else {}
     chosen = validated(ClusterSettings, table | settings, within=("cluster",))

@@ -26,8 +26,7 @@ def local_cluster(settings: ClusterSettings, *, dashboard: bool) -> Iterator[Loc
                 security=Security.temporary(),
                 dashboard_address=settings.dashboard_address if dashboard else WORKER_PAGES,
                 scheduler_kwargs={"dashboard": dashboard},
-                worker_dashboard_address=WORKER_PAGES,
-                dashboard=False,  # of each worker
+                worker_dashboard_address=None,
                 memory_limit=0,  # it would count all that a notebook holds, and chunks bound ours
                 silence_logs=log_level(),
             )

@@ -32,12 +32,24 @@ def compare(
 ) -> xr.DataTree:
     """Simulations or samples side by side, as a small tree of "histories" and "population".
 
-    A source is a run's folder, for all its samples, or ``"FOLDER:SAMPLE"`` for one; a catalogue,
-    for the sample that a run would take; or a dataset of histories, for all its rows. Histories
-    are compared on the steps that end at ``time``, by default those of the coarsest source, and
-    are fitted again from their catalogues where those are not their own.
+    Parameters
+    ----------
+    *sources
+        A run's folder, for all its samples, or ``"FOLDER:SAMPLE"`` for one; a catalogue, for
+        the sample that a run would take; or a dataset of histories, for all its rows.
+    names
+        What to call each.
+    time
+        The ends of the steps to compare on, by default the coarsest source's. Histories are
+        fitted again from their catalogues where those are not their own.
+    out, overwrite
+        Also store the comparison in this folder, and draw it in comparison.html.
 
-    With ``out``, the comparison is also stored in that folder, and drawn in comparison.html.
+    Examples
+    --------
+    >>> both = sfhdask.compare(histories, sfhdask.mock_catalog(500, seed=1), names=["a", "b"])
+    >>> both["histories"]["entry"].values.tolist()
+    ['a', 'b']
     """
     opened = [open_source(source) for source in sources]
     named = list(zip(_checked_names(names, opened), opened, strict=True))
@@ -67,7 +79,19 @@ def _write_page(url: str, comparison: xr.DataTree) -> None:
 
 
 def open_comparison(path: PathLike) -> xr.DataTree:
-    """Open the folder that ``compare`` wrote, or the comparison.zarr in it."""
+    """Open the folder that ``compare`` wrote, or the comparison.zarr in it.
+
+    Parameters
+    ----------
+    path
+        The ``out`` of ``compare``.
+
+    Examples
+    --------
+    >>> _ = sfhdask.compare(histories, sfhdask.mock_catalog(500, seed=1), out="both")
+    >>> list(sfhdask.open_comparison("both").children)
+    ['histories']
+    """
     return open_store(f"{locate(path).removesuffix(f'/{COMPARISON}')}/{COMPARISON}", "comparison")
 
 
@@ -104,13 +128,13 @@ def _compare(named: list[tuple[str, Opened]], grid: TimeGrid | None) -> xr.DataT
     else:
         groups["histories"] = histories
 
-    runs = {
-        s.url: (name, s.population) for name, s in reversed(named) if "mixtures" in s.population
-    }
+    runs = {s.population_url: (name, s.population) for name, s in reversed(named) if s.population}
     if len(runs) > 1:
-        fitted = {n: (p["mixtures"], p.get("predictions")) for n, p in reversed(runs.values())}
+        fitted = _numbered(
+            [(n, (p["mixtures"], p.get("predictions"))) for n, p in reversed(runs.values())]
+        )
         groups["population"] = compare_populations(fitted)
-        left_out += [f"{name} has no mixtures." for name, source in named if source.url not in runs]
+        left_out += [f"{name} has no mixtures." for name, source in named if not source.population]
     else:
         skipped["population"] = "it needs two runs with the step mixtures."
     if not groups:

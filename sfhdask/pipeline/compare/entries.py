@@ -68,7 +68,8 @@ class Opened:
     url: str
     entries: list[Entry]
     population: dict[str, xr.Dataset] = field(default_factory=dict)
-    """Its mixtures and predictions, where it has them."""
+    """The mixtures and predictions of its first sample that has them."""
+    population_url: str = ""
     names_samples: bool = False
 
     @property
@@ -134,7 +135,9 @@ def _open_run(url: str, only: str | None) -> Opened:
         steps = {
             name: node.to_dataset() for name, node in of_sample(results, sample).children.items()
         }
-        opened.population = {n: steps[n] for n in ("mixtures", "predictions") if n in steps}
+        if "mixtures" in steps and not opened.population:
+            opened.population = {n: steps[n] for n in ("mixtures", "predictions") if n in steps}
+            opened.population_url = f"{url}/{notes['samples'][sample]['groups']['mixtures']}"
         spec = premises["samples"].get(sample, {}).get("histories")
         if "histories" in notes["galaxies"] and spec is not None:
             about, is_mock = notes["samples"][sample], _is_mock(notes["descriptions"]["histories"])

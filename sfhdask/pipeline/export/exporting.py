@@ -44,9 +44,24 @@ def export(
 ) -> int:
     """Write a row for each galaxy to a .parquet, .fits or .csv file, and return how many.
 
-    ``source`` is a run's folder, a catalogue, or any Dataset with a galaxy dimension. By default
-    every column is written but whole histories; ``steps`` and ``columns`` choose among them, and
-    the cut ``where`` among the rows. ``catalog`` is where the run's catalogue is now, if it moved.
+    Parameters
+    ----------
+    source
+        A run's folder, a catalogue, or any Dataset with a galaxy dimension.
+    out, overwrite
+        The file, and whether it may replace one.
+    steps, columns, where
+        By default every column is written but whole histories. These choose among the columns,
+        and the cut among the rows.
+    sample, group
+        Whose results to write, and the "histories" or the "population".
+    catalog
+        Where the run's catalogue is now, if it moved.
+
+    Examples
+    --------
+    >>> sfhdask.export("mock.zarr", "first.csv", columns=["sfr"], where="galaxy_id < 10")
+    10
     """
     path = _checked_output(out, overwrite)
     chosen, cut, inputs, attrs = _gather(source, steps, columns, where, sample, group, catalog)
@@ -72,7 +87,18 @@ def to_dataframe(
     group: Group | None = None,
     catalog: PathLike | None = None,
 ) -> "dask.dataframe.DataFrame":
-    """What :func:`export` writes, as a lazy Dask dataframe indexed by catalogue row."""
+    """What :func:`export` writes, as a lazy Dask dataframe indexed by catalogue row.
+
+    Parameters
+    ----------
+    source, steps, columns, where, sample, group, catalog
+        As in ``export``.
+
+    Examples
+    --------
+    >>> list(sfhdask.to_dataframe("mock.zarr", columns=["sfr"]).columns)
+    ['galaxy_id', 'sfr']
+    """
     chosen, cut, inputs, _ = _gather(source, steps, columns, where, sample, group, catalog)
     table = xr.Dataset(chosen)
     if cut:

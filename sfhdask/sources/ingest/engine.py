@@ -30,12 +30,26 @@ def ingest(
 ) -> xr.DataTree:
     """Read a simulation's native files into a catalogue store, and open it.
 
-    ``inputs`` are files, folders or wildcards. The options are those that
-    ``sfhdask ingest FORMAT --help`` lists, with underscores, such as ``simulation="MRscPlanck1"``,
-    ``snapshots="11:58"``, ``min_stellar_mass=1e9``, ``columns=["Vmax"]`` and ``allow_partial``.
-
     Nothing is written or replaced until all the input has been read without error. The same call
     resumes an ingest that was interrupted.
+
+    Parameters
+    ----------
+    format, inputs
+        The format's name, and files, folders or wildcards.
+    out, overwrite
+        The store to write, and whether it may replace one that sfhdask wrote.
+    **options
+        Those that ``sfhdask ingest FORMAT --help`` lists, with underscores, such as
+        ``simulation="MRscPlanck1"``, ``snapshots="11:58"`` and ``min_stellar_mass=1e9``.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("few.csv").write_text("stellar_mass,redshift\\n1e9,0\\n1e10,0\\n")
+    >>> catalog = sfhdask.ingest("table", "few.csv", out="few.zarr", catalog_units=True)
+    >>> list(catalog.children)
+    ['population']
     """
     reader = reader_of(format)
     checked = reader.options.checked(options)

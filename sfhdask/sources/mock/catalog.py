@@ -32,10 +32,21 @@ def mock_catalog(
     only: Group | None = None,
     chunk_size: int | None = None,
 ) -> xr.DataTree:
-    """A lazy mock catalogue, with ``galaxies`` histories and as many population rows.
+    """A lazy mock catalogue.
 
-    The population is shared evenly between ``redshifts``: a list, or how many to take from z = 0
-    on. ``only`` keeps one group. Values do not depend on ``chunk_size``.
+    Parameters
+    ----------
+    galaxies
+        How many histories to make, and as many rows of the population.
+    redshifts
+        A list, or how many to take from z = 0 on. They share the population evenly.
+    seed, only, chunk_size
+        The random seed, one group to keep, and the rows in a chunk, which change no value.
+
+    Examples
+    --------
+    >>> sfhdask.mock_catalog(1000)["histories"]["sfr_full"].shape
+    (1000, 48)
     """
     _check(galaxies, seed, only, chunk_size)
     chosen = {"histories": [0.0], "population": _list_redshifts(redshifts)}
@@ -57,7 +68,20 @@ def write_mock(
     chunk_size: int | None = None,
     overwrite: bool = False,
 ) -> PathLike:
-    """Store :func:`mock_catalog` and return ``path``. An interrupted call resumes when repeated."""
+    """Store :func:`mock_catalog` and return ``path``. An interrupted call resumes when repeated.
+
+    Parameters
+    ----------
+    path, overwrite
+        The store to write, and whether it may replace an earlier mock.
+    galaxies, seed, redshifts, only, chunk_size
+        As in ``mock_catalog``.
+
+    Examples
+    --------
+    >>> sfhdask.write_mock("small.zarr", galaxies=1000)
+    'small.zarr'
+    """
     catalog = mock_catalog(
         galaxies, seed=seed, redshifts=redshifts, only=only, chunk_size=chunk_size
     )

@@ -11,7 +11,7 @@ from sfhdask import Cosmology, SfhdaskError, fit_mixtures, open_catalog
 from sfhdask.catalog.description import Description
 from sfhdask.catalog.halo_counts import HaloCounts
 from sfhdask.catalog.selection import Selection
-from sfhdask.compute.bins import Bins
+from sfhdask.distribution.binning import HaloBins
 from sfhdask.distribution.mixtures import MixtureStatus
 from sfhdask.errors import MissingVariableError, NotApplicableError, TooFewGalaxiesError
 from tests.distribution.mixtures.samples import (
@@ -32,11 +32,12 @@ def box():
     random, logs = np.random.default_rng(0), skewed(6000)
     logs[:, 4] = logs[:, 0] + random.normal(-10.3, 0.5, 6000)
     columns = {"redshift": random.choice([0, 2.07], 6000), "is_central": random.random(6000) < 0.7}
-    return galaxies(logs, random.uniform(11, 11.8, 6000), **columns)
+    box = galaxies(logs, random.uniform(11, 11.8, 6000), **columns)
+    return box.assign_attrs(cosmology={"h": 0.6774, "omega_m": 0.3089})
 
 
 def histogram(box, fit, weights):
-    edges = [[-1, 1, 3], Bins.of(fit).mass_edges]
+    edges = [[-1, 1, 3], HaloBins.of(fit).mass_edges]
     with np.errstate(divide="ignore"):
         place = box["redshift"].values, np.log10(box["host_halo_mass"].values)
     return np.histogram2d(*place, edges, weights=np.asarray(weights, float))[0]
@@ -44,10 +45,11 @@ def histogram(box, fit, weights):
 
 @given(st.lists(st.floats(8, 16), min_size=2, max_size=40, unique=True), st.integers(0, 99))
 def test_mass_bins_match_digitize(edges, seed):
-    bins = Bins(np.zeros(1), np.sort(edges))
+    bins = HaloBins(np.zeros(1), np.sort(edges))
     masses = np.append(10 ** np.random.default_rng(seed).uniform(7, 17, 999), [0, -1, np.nan])
-    masses = np.append(masses, bins.mass_thresholds).astype("f4")
-    expected = np.digitize(masses, bins.mass_thresholds) - 1
+    thresholds = (10**bins.mass_edges).astype("f4")
+    masses = np.append(masses, thresholds).astype("f4")
+    expected = np.digitize(masses, thresholds) - 1
     assert (bins.mass_index(masses) == np.where(expected == len(edges) - 1, -1, expected)).all()
 
 
@@ -72,7 +74,7 @@ def test_a_bare_dataset_works_with_defaults_and_is_unchanged(box):
     xr.testing.assert_identical(box, before)
     assert fit["property"].values.tolist() == NAMES
     np.testing.assert_allclose(fit["mass_low"], [11, 11.2, 11.4, 11.6])
-    assert "cosmology" not in fit.attrs and fit.attrs["selection"] == "star-forming centrals"
+    assert "volume" not in fit.attrs and fit.attrs["selection"] == "star-forming centrals"
     assert all({"units", "long_name"} <= set(v.attrs) for v in fit.variables.values())
 
 
@@ -214,7 +216,7 @@ def test_an_earlier_fit_can_be_the_start(mock_store):
         ({"n_components": 0}, SfhdaskError, "or 'bic'"),
         ({"n_components": "aic"}, SfhdaskError, "or 'bic'"),
         ({"principal_components": 6}, SfhdaskError, "from 1 to 5"),
-        ({"tolerance": -1}, SfhdaskError, "0 or more"),
+        ({"tolerance": -1}, SfhdaskError, "greater than or equal to 0"),
         ({"start": {"weights": [1]}}, SfhdaskError, "start is unusable"),
     ],
 )

@@ -120,4 +120,4 @@ def test_scratch_may_be_a_url_and_keeps_other_files(dataset, tmp_path):
 
 def test_a_worker_without_the_folder_says_what_it_needs(tmp_path):
     with pytest.raises(SfhdaskError, match="scratch="):
-        Scratch(str(tmp_path / "on-another-machine")).write("rows", b"0")
+        Scratch(str(tmp_path / "on-another-machine")).save("rows", {"a": np.zeros(1)})

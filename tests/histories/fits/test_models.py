@@ -171,3 +171,17 @@ def test_a_run_fits_a_model_from_the_users_file(tmp_path):
     rows = summary["example_row"].to_numpy()
     np.testing.assert_array_equal(summary["sfr"], histories["sfr_full"][rows])
     np.testing.assert_allclose(summary["fit_D"][1], results["models"]["fading_D"][rows], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        lambda t, tau: np.add.accumulate(t / tau),
+        lambda t, tau: np.multiply.outer(t, tau),
+        lambda t, tau: np.exp(-t / tau, where=t > 2),
+    ],
+)
+def test_ufunc_methods_and_keywords_are_refused(rate):
+    model = sfhdask.HistoryModel("odd", rate, bounds={"tau": (1, 5)})
+    with pytest.raises(sfhdask.SfhdaskError, match="cannot be traced"):
+        sfhdask.fit_model(sfhdask.mock_catalog(16), model)

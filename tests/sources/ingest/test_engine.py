@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 import sfhdask
 from sfhdask.catalog.halo_counts import HaloCounts, fine_bin
 from sfhdask.cli import app
-from sfhdask.options import Options
 from sfhdask.sources.ingest.engine import read_source, write_source
+from sfhdask.sources.ingest.options import IngestOptions
 from sfhdask.sources.ingest.source import FORMATS, Batch, Part, Source
 from sfhdask.sources.readers.sage.files import LAYOUT
 from sfhdask.sources.simulation import Simulation, presets, simulation_for
@@ -27,7 +27,9 @@ MINI = {"simulation": "mini-Millennium"}
 def write(out, readers, **options):
     source = Source([Part(f"file{n}", read) for n, read in enumerate(readers)], Simulation())
     how = {"out": out, "overwrite": False, "format": "mock", "identity": ""}
-    return write_source(lambda _: source, Options(**options), **how)["population"].to_dataset()
+    return write_source(lambda _: source, IngestOptions(**options), **how)[
+        "population"
+    ].to_dataset()
 
 
 def reader(**columns):
@@ -91,7 +93,7 @@ def test_duplicates_are_found_exactly_when_there_are_some(tmp_path_factory, rows
     folder = scratch.Scratch(str(tmp_path_factory.mktemp("ids")))
     repeats = len(set(rows)) < len(rows)
     with pytest.raises(sfhdask.SfhdaskError, match="duplicate") if repeats else nullcontext():
-        read_source(plan, Options(), folder, format="mock")
+        read_source(plan, IngestOptions(), folder, format="mock")
 
 
 def test_an_interrupted_ingest_reads_no_part_twice(tmp_path):
@@ -137,7 +139,7 @@ def test_an_existing_store_survives_everything_but_a_good_overwrite(box, tmp_pat
     with pytest.raises(sfhdask.SfhdaskError, match="no galaxies"):
         ingest(min_stellar_mass=1e20, overwrite=True)
     os.utime(box / "model_z0.000_3", (0, 0))
-    with pytest.raises(sfhdask.SfhdaskError, match="input files"):
+    with pytest.raises(sfhdask.SfhdaskError, match="input_files"):
         ingest()
     xr.testing.assert_identical(sfhdask.open_catalog(tmp_path / "catalog.zarr"), original)
     assert ingest(min_stellar_mass=1e10, overwrite=True)["population"].sizes["galaxy"] < 800
@@ -169,7 +171,7 @@ def test_worker_processes_write_the_same(ingest, real_data):
         ("FIRST:LAST", {"snapshots": "58:11"}),
         ("Did you mean 'mini-Millennium'", {"simulation": "minimillenium"}),
         ("units of 100 km/s/Mpc", {"h": 73}),
-        ("volume is '-1'", {"volume": -1}),
+        ("volume is -1", {"volume": -1}),
         ("layout is 'nowhere.csv'", {"layout": "nowhere.csv"}),
     ],
 )
@@ -184,7 +186,7 @@ def test_every_missing_input_is_named(refused, box):
 
 def test_presets_are_complete_and_consistent():
     for name in presets():
-        simulation = simulation_for(Options(simulation=name))
+        simulation = simulation_for(IngestOptions(simulation=name))
         assert None not in vars(simulation.cosmology).values()
         if simulation.scale_factors:
             assert abs(simulation.redshifts[simulation.present_snapshot]) < 1e-3
@@ -199,7 +201,7 @@ def test_a_simulation_file_and_options_override_a_preset(tmp_path):
     path, times = tmp_path / "mine.toml", tmp_path / "times.txt"
     path.write_text('like = "Millennium"\nbox_size = 100\nsigma8 = 0.8')
     times.write_text("# a\n0.5, 0.75\n\n1\n")
-    simulation = simulation_for(Options(simulation=path, sigma8=0.7, scale_factors=times))
+    simulation = simulation_for(IngestOptions(simulation=path, sigma8=0.7, scale_factors=times))
     assert (simulation.name, simulation.h, simulation.box_size, simulation.sigma8) == (
         "mine",
         0.73,
@@ -214,7 +216,7 @@ def test_a_simulation_file_and_options_override_a_preset(tmp_path):
     ):
         path.write_text(text)
         with pytest.raises(sfhdask.SfhdaskError, match=message):
-            simulation_for(Options(simulation=path))
+            simulation_for(IngestOptions(simulation=path))
 
 
 def command(*words):

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sfhdask import SfhdaskError
-from sfhdask.options import Options
 from sfhdask.sources.ingest import source
+from sfhdask.sources.ingest.options import IngestOptions
 from sfhdask.sources.ingest.trees import Links, tree_batch, walk_trees
 from sfhdask.sources.simulation import Steps
 from sfhdask.store.scratch import concatenate, select
@@ -31,7 +31,7 @@ def walk(links, rows, steps, size=10**6, instantaneous=True):
 
     n_rows, how = len(links["node"]), {"path": "trees", "instantaneous": instantaneous}
     ranges = (range(*ends) for ends in source.row_ranges(n_rows, size))
-    batches = [tree_batch(read, own, n_rows, steps, Options(), **how) for own in ranges]
+    batches = [tree_batch(read, own, n_rows, steps, IngestOptions(), **how) for own in ranges]
     return concatenate([batch.histories for batch in batches])
 
 
@@ -108,7 +108,7 @@ def test_memory_does_not_follow_the_size_of_a_tree(monkeypatch):
 
     def histories():
         how = {"path": "", "instantaneous": False}
-        return tree_batch(read, range(5000), n_rows, steps, Options(), **how).histories
+        return tree_batch(read, range(5000), n_rows, steps, IngestOptions(), **how).histories
 
     histories()  # loads the kernels
     tracemalloc.start()

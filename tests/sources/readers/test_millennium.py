@@ -70,12 +70,12 @@ def test_shuffled_dumps_match_the_binary_trees(
     saved(tmp_path, shuffled[20000:].to_csv(index=False), "b.csv")
     ours, binary = read("millennium", tmp_path, **RUN), sfhdask.open_catalog(real_trees).load()
     for group in "histories", "population":
-        expected = binary[group].to_dataset().drop_vars("radius").sortby("galaxy_id")
+        expected = binary[group].to_dataset()[list(ours[group].data_vars)].sortby("galaxy_id")
         actual = ours[group].to_dataset()
         if group == "histories":  # a mass at snapshot 11 can be interpolated from snapshot 10
             actual, expected = (d.isel(time=slice(1, None)) for d in (actual, expected))
         xr.testing.assert_allclose(actual, expected, rtol=1e-5)
-        assert actual.halo_counts == expected.halo_counts or group == "histories"
+        assert actual.halo_counts == expected.halo_counts
     assert ours["population"].left_out == {
         "repeated rows": (shuffled[8900:9000].snapnum <= 58).sum()
     }

@@ -130,7 +130,8 @@ def test_binary_files_in_small_parts_give_the_same(
     for inputs, options in (tmp_path / "model_z*", MINI), (tmp_path / "core.hdf5", {}):
         catalog = ingest("sage", inputs, snapshots="40:63", **options)
         whole = real_histories["histories"].to_dataset().isel(time=slice(40, None))
-        xr.testing.assert_allclose(catalog["histories"], whole)
+        whole = whole.drop_vars([*POSITIONS, *VELOCITIES])  # which these records were not given
+        xr.testing.assert_allclose(catalog["histories"][list(whole)], whole)
         assert catalog["population"].sizes["galaxy"] == sum(
             len(snapshots[s]) for s in range(40, 64)
         )

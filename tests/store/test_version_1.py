@@ -1,0 +1,86 @@
+"""What commit 5c079d5 wrote opens whole, and still runs, exports and draws.
+
+The stores are written afresh by that commit's own code, which git supplies.
+"""
+
+import io
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import sfhdask
+from sfhdask.pipeline.reports import write_reports
+from sfhdask.store.record import read_record
+
+WRITE = """
+import pathlib, sfhdask, sfhdask.pipeline.run, sfhdask.pipeline.compare.command
+sfhdask.pipeline.run._write_report = lambda folder: None
+sfhdask.pipeline.compare.command._write_page = lambda url, comparison: None
+sfhdask.write_mock("mock.zarr", galaxies=3000, chunk_size=1000)
+quick = {"n_components": 1}
+options = {"mixtures": quick, "satellite_mixtures": quick}
+options["learning"] = {"n_trees": 2, "inputs": ["halo_pca"], "predict_all": True}
+samples = {"all": {}, "few": {"size": 700, "history": "main"}}
+results = sfhdask.run("mock.zarr", out="run", samples=samples, options=options)
+sfhdask.compare("run", out="compared")
+model = sfhdask.CGPD(results["mixtures"])
+model.save("model.npz")
+model.cosmic_density("sfr").to_series().to_csv("density.csv")
+pathlib.Path("t.csv").write_text("stellar_mass,redshift\\n1e9,0\\n1e10,0\\n")
+sfhdask.ingest("table", "t.csv", out="table.zarr", catalog_units=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def old(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("version-1")
+    archive = subprocess.run(
+        ["git", "archive", "5c079d5", "sfhdask"], cwd=Path(__file__).parents[2], capture_output=True
+    )
+    if archive.returncode:
+        pytest.skip("this checkout lacks the commit that wrote format version 1")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    subprocess.run([sys.executable, "-c", WRITE], cwd=folder, check=True, capture_output=True)
+    assert read_record(str(folder / "mock.zarr")).format_version == 1
+    return folder
+
+
+def test_version_1_opens_whole_and_still_runs_exports_and_draws(
+    old, run_without_report, monkeypatch
+):
+    monkeypatch.setenv("SFHDASK_DEBUG", "1")
+    catalog, results = sfhdask.open_catalog(old / "mock.zarr"), sfhdask.open_results(old / "run")
+    stores = {
+        "mock.zarr": catalog,
+        "run/results.zarr": results,
+        "compared/comparison.zarr": sfhdask.open_comparison(old / "compared"),
+    }
+    for path, opened in stores.items():
+        for node in xr.open_datatree(old / path, engine="zarr").descendants:
+            xr.testing.assert_equal(opened[node.path].to_dataset(), node.to_dataset())
+            assert opened[node.path].attrs.keys() >= node.attrs.keys()
+
+    again = sfhdask.open_results(run_without_report(old / "mock.zarr", steps="pca,predictions"))
+    np.testing.assert_allclose(again["pca"]["components"], results["pca"]["components"], atol=1e-5)
+    assert "number_density" in again["predictions"]
+    assert sfhdask.export(old / "run", old / "rows.parquet") == 3000
+    assert len(write_reports(old / "run") + write_reports(old / "compared")) == 2
+    coarse = sfhdask.compare(old / "run", time=catalog["histories"]["time"].values[1::2])
+    assert coarse["histories"]["n_galaxies"][1] == 700
+
+    predicted = sfhdask.predict_galaxies(catalog, results["learning"])
+    np.testing.assert_allclose(predicted["t_peak"], results["learning"]["predicted_t_peak"])
+    density = sfhdask.CGPD.load(old / "model.npz").cosmic_density("sfr")
+    np.testing.assert_allclose(density, pd.read_csv(old / "density.csv").iloc[:, 1])
+
+    half = catalog["population"].to_dataset().isel(galaxy=slice(0, None, 2))
+    assert "volume" not in sfhdask.fit_mixtures(half, n_components=1).attrs
+    with pytest.raises(sfhdask.SfhdaskError, match="already exists, and is complete"):
+        sfhdask.ingest("table", old / "t.csv", out=old / "table.zarr", catalog_units=True)
