@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from sfhdask import __version__
 from sfhdask.cli.compare import compare
 from sfhdask.cli.export import export
 from sfhdask.cli.failures import reported
@@ -16,6 +15,7 @@ from sfhdask.cli.ingest import app as ingest
 from sfhdask.cli.mock import mock
 from sfhdask.cli.report import report
 from sfhdask.cli.run import demo, run
+from sfhdask.version import __version__
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -110,7 +110,8 @@ def mass_sfr_plane(quality: Result, *, step: str = "quality", ax: Target = None)
     result = one(quality, step, "true_mass_sfr_counts", "mass_sfr_counts")
     tables = [result["true_mass_sfr_counts"], *result["mass_sfr_counts"]]
     titles = [f"simulation: {float(result['n_quiescent_true']):,.10g} at the floor"] + [
-        f"{kind}: {float(own['n_quiescent_fit']):,.10g} ({float(own['n_quiescent_both']):,.10g} shared)"
+        f"{kind}: {float(own['n_quiescent_fit']):,.10g} "
+        f"({float(own['n_quiescent_both']):,.10g} shared)"
         for kind, own in _approximations(result)
     ]
     axes = panels(ax, len(tables), size=(2.75, 2.6), gaps=(0.45, 0))

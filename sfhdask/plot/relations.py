@@ -116,7 +116,8 @@ def halo_mass_at_peak(relations: Result, *, ax: Target = None) -> np.ndarray:
     images(axes[:1], [without_late(result["peak_halo_mass_counts"])], bar=axes[0])
     if "stalled_mass" in result.attrs:
         axes[0].axhline(np.log10(result.attrs["stalled_mass"]), color=RED, linestyle="--")
-    title = f"{n_centrals:,.10g} centrals, {n_centrals / float(result['n_galaxies']):.0%} of the sample"
+    share = n_centrals / float(result["n_galaxies"])
+    title = f"{n_centrals:,.10g} centrals, {share:.0%} of the sample"
     describe(axes[0], labels.axis("t_peak"), labels.axis("log_peak_halo_mass"), title)
     if has_early:
         time = result["time"].to_numpy()

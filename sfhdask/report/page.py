@@ -4,7 +4,6 @@ from typing import Any
 
 import jinja2
 
-from sfhdask import __version__
 from sfhdask.report import history_figures, population_figures
 from sfhdask.report.opening import opening
 from sfhdask.report.sections import Gallery
@@ -12,6 +11,7 @@ from sfhdask.store.files import OUR_PAGE, REPORT, holds_ours, write_bytes
 from sfhdask.store.location import PathLike, locate
 from sfhdask.store.reading import open_store
 from sfhdask.store.results import open_results, results_url
+from sfhdask.version import __version__
 
 COMPARISON_REPORT = "comparison.html"
 

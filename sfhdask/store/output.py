@@ -7,7 +7,6 @@ from typing import Any
 
 import xarray as xr
 
-from sfhdask import __version__
 from sfhdask.compute.passes import Passes, finish, together
 from sfhdask.errors import DamagedStoreError, SfhdaskError
 from sfhdask.store.digest import digest
@@ -19,6 +18,7 @@ from sfhdask.store.reading import open_group
 from sfhdask.store.record import GroupRecord, Kind, Recipe, Record, read_record
 from sfhdask.store.writing import as_json, damaged_chunks, write_group
 from sfhdask.variables import GALAXY
+from sfhdask.version import __version__
 
 _VERSION = "sfhdask_version"
 _PREMISES = {"seed": "seed", "first_sample": "first sample", "catalog_groups": "catalogue"}

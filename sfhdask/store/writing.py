@@ -9,7 +9,6 @@ import numpy as np
 import xarray as xr
 from dask.delayed import Delayed
 
-from sfhdask import __version__
 from sfhdask.compute.passes import Passes
 from sfhdask.compute.reduction import Chunk, Reduction, add, chunk_lengths
 from sfhdask.errors import DamagedStoreError
@@ -17,6 +16,7 @@ from sfhdask.store.array import CheckedArray
 from sfhdask.store.files import remove_metadata, write_group_metadata
 from sfhdask.store.record import FORMAT_VERSION
 from sfhdask.variables import GALAXY, NOT_COMPUTED
+from sfhdask.version import __version__
 
 
 def write_group(url: str, group: str, dataset: xr.Dataset, *, resume: bool) -> Passes[None]:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from sfhdask import SfhdaskError, select_sample
 from sfhdask.catalog.cuts import Cut
 from sfhdask.catalog.selecting import SampleSpec
-from sfhdask.compute.draws import uniform
+from sfhdask.compute.draws import Stream, uniform
 from sfhdask.errors import MissingVariableError
 
 N = 30_000
@@ -146,4 +146,4 @@ def test_draws_are_uniform_and_independent(galaxies):
     assert (first & second).sum() == pytest.approx(N / 100, rel=0.2)
     np.testing.assert_allclose(first.reshape(5, -1).mean(axis=1), 0.1, rtol=0.15)
     # Such as the draw of training galaxies, which has the same seed.
-    assert uniform(0, np.flatnonzero(first)).mean() == pytest.approx(0.5, abs=0.03)
+    assert uniform(0, np.flatnonzero(first), Stream.TRAINING).mean() == pytest.approx(0.5, abs=0.03)

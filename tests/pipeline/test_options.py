@@ -3,7 +3,9 @@
 import pytest
 
 import sfhdask
+from sfhdask.catalog.store import write_catalog
 from sfhdask.pipeline.steps import STEPS
+from sfhdask.store.output import claim
 
 OF_MIXTURES = {
     "properties": ["stellar_mass", "sfr"],

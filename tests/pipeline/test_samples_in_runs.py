@@ -257,7 +257,9 @@ def test_weighted_fits_stay_weighted(run_without_report, mock_store):
         coarse, sfhdask.fit_lognormal(coarse, weighted=True), sample=sample
     )
     compared = sfhdask.compare(folder, histories, time=time)["histories"]
-    assert compared["sigma_t_exponent"][0] == pytest.approx(relations["sigma_t_exponent"].item(), rel=1e-4)
+    assert compared["sigma_t_exponent"][0] == pytest.approx(
+        relations["sigma_t_exponent"].item(), rel=1e-4
+    )
 
 
 def test_the_star_forming_cut_asks_for_a_cosmology_only_if_it_matters(run, tmp_path):

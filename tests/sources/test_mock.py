@@ -6,7 +6,7 @@ import sfhdask
 from sfhdask import FitStatus, SfhdaskError
 from sfhdask.catalog.description import Description
 from sfhdask.catalog.halo_counts import HaloCounts
-from sfhdask.catalog.schema import SCHEMAS
+from sfhdask.catalog.schema import SCHEMAS, VELOCITIES
 from sfhdask.cli import main
 from sfhdask.distribution.halos.mass_function import mass_function_table
 

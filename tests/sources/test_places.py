@@ -32,7 +32,8 @@ def check_hosts(galaxies):
     for axis in "xyz":
         assert table[f"position_{axis}"].between(0, side).all()
         gap = abs(pairs[f"position_{axis}"] - pairs[f"position_{axis}_host"])
-        assert 0.01 < np.minimum(gap, side - gap).quantile(0.9) < 3
+        gap = np.minimum(gap, side - gap)
+        assert gap.quantile(0.9) < 3 and gap[~pairs["is_central"]].median() > 0.01
         assert 50 < table[f"velocity_{axis}"].std() < 1500
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import xarray as xr
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from sfhdask import __version__
 from sfhdask.catalog.description import Description
 from sfhdask.catalog.halo_counts import HaloCounts
 from sfhdask.catalog.sample import Sample, SampleLike
@@ -33,6 +32,7 @@ from sfhdask.store.digest import digest
 from sfhdask.store.location import PathLike
 from sfhdask.store.scratch import working_folder
 from sfhdask.store.writing import as_json
+from sfhdask.version import __version__
 
 _DEFAULT_MOST_COMPONENTS = 6
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from sfhdask import __version__
 from sfhdask.errors import SfhdaskError
 from sfhdask.store.files import replacing
 from sfhdask.store.location import locate
 from sfhdask.store.writing import as_json
+from sfhdask.version import __version__
 
 _KIND, _VERSION = "sfhdask CGPD", 1
 _PRIVATE_ATTRS = ("source_files", "options")  # they name paths on the author's machine

@@ -11,7 +11,6 @@ import dask
 import psutil
 from distributed import Client
 
-from sfhdask import __version__
 from sfhdask.errors import SfhdaskError
 from sfhdask.options import validated
 from sfhdask.pipeline.cluster.jupyter import proxied_dashboard
@@ -20,6 +19,7 @@ from sfhdask.pipeline.cluster.settings import LOOPBACK, ClusterSettings
 from sfhdask.pipeline.cluster.workers import WorkerSetup, dask_config
 from sfhdask.pipeline.job_file import read_job_file
 from sfhdask.store.location import PathLike, locate
+from sfhdask.version import __version__
 
 _CONNECT_SECONDS = 10
 

@@ -10,7 +10,6 @@ import numpy as np
 import xarray as xr
 from dask.system import CPU_COUNT
 
-from sfhdask import __version__
 from sfhdask.catalog.cuts import Cut
 from sfhdask.catalog.schema import Group
 from sfhdask.catalog.selecting import select_sample
@@ -22,6 +21,7 @@ from sfhdask.store.files import replacing
 from sfhdask.store.location import PathLike, is_local, locate
 from sfhdask.store.writing import as_json
 from sfhdask.variables import GALAXY
+from sfhdask.version import __version__
 
 if TYPE_CHECKING:
     import dask.dataframe

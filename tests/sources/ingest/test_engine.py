@@ -90,7 +90,7 @@ def test_duplicates_are_found_exactly_when_there_are_some(tmp_path_factory, rows
     table = np.array(sorted(rows, key=lambda row: row[::-1]) if in_order else rows)
     readers = [reader(galaxy_id=p[:, 0], redshift=p[:, 1]) for p in np.array_split(table, 5)]
     plan = Source([Part("file", read) for read in readers], Simulation())
-    folder = scratch.Scratch(str(tmp_path_factory.mktemp("ids")))
+    folder = scratch.Scratch.create(str(tmp_path_factory.mktemp("ids")))
     repeats = len(set(rows)) < len(rows)
     with pytest.raises(sfhdask.SfhdaskError, match="duplicate") if repeats else nullcontext():
         read_source(plan, IngestOptions(), folder, format="mock")
@@ -225,11 +225,11 @@ def command(*words):
 
 def test_the_commands_ingest_describe_and_verify(box, tmp_path):
     out = tmp_path / "catalog.zarr"
-    options = ["--simulation", "mini-millennium", "--columns", "Vmax,Len", "--no-disrupted"]
+    options = ["--simulation", "mini-millennium", "--columns", "Vmax,Len", "--only", "population"]
     result = command("ingest", "sage", box, "--out", out, "--workers", 1, *options)
     assert result.exit_code == 0 and "800 galaxies at z = 0.00" in result.stdout
     result = command("info", out, "--verify", "--workers", 1)
-    for text in "627583 Mpc^3", "disrupted = False", "Vmax", "match their checksums":
+    for text in "627,583 comoving Mpc^3", "only = population", "Vmax", "match their checksums":
         assert text in result.stdout
 
     chunk = out / "population/sfr/c/0"

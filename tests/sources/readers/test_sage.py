@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 import sfhdask
+from sfhdask.catalog.schema import POSITIONS, VELOCITIES
 from sfhdask.sources.readers.record_layouts import read_layouts
 from sfhdask.sources.readers.sage import histories as sage_histories
 from sfhdask.sources.readers.sage.files import LAYOUT
@@ -130,7 +131,7 @@ def test_binary_files_in_small_parts_give_the_same(
     for inputs, options in (tmp_path / "model_z*", MINI), (tmp_path / "core.hdf5", {}):
         catalog = ingest("sage", inputs, snapshots="40:63", **options)
         whole = real_histories["histories"].to_dataset().isel(time=slice(40, None))
-        whole = whole.drop_vars([*POSITIONS, *VELOCITIES])  # which these records were not given
+        whole = whole.drop_vars([*POSITIONS, *VELOCITIES, "host_id"])  # not in these records
         xr.testing.assert_allclose(catalog["histories"][list(whole)], whole)
         assert catalog["population"].sizes["galaxy"] == sum(
             len(snapshots[s]) for s in range(40, 64)

@@ -11,6 +11,7 @@ import xarray as xr
 
 from sfhdask import SfhdaskError
 from sfhdask.catalog.halo_counts import HaloCounts
+from sfhdask.catalog.schema import POSITIONS, VELOCITIES
 from sfhdask.sources.readers.santacruz import subvolumes
 
 RUN = {"h": 0.678, "omega_m": 0.307}
@@ -92,11 +93,13 @@ def test_text_and_hdf5_agree_with_values_worked_by_hand(read, tmp_path, part_byt
     text = read("santacruz", write_box(tmp_path / "text", write_text), **RUN, **options)
     hdf5 = read("santacruz", write_box(tmp_path / "hdf5", write_hdf5), **options)
     for group in "histories", "population":
-        xr.testing.assert_allclose(text[group].to_dataset().drop_vars([*POSITIONS, *VELOCITIES]), hdf5[group].to_dataset())
+        xr.testing.assert_allclose(
+            text[group].to_dataset().drop_vars([*POSITIONS, *VELOCITIES]), hdf5[group].to_dataset()
+        )
+        assert text[group].attrs["left_out"] == hdf5[group].attrs["left_out"]
     rows = text["population"].to_dataset().reset_coords().to_dataframe().set_index("galaxy_id")
     hosts = rows.loc[rows["host_id"]]
     assert hosts["is_central"].all() and list(hosts["halo_index"]) == list(rows["halo_index"])
-        assert text[group].attrs["left_out"] == hdf5[group].attrs["left_out"]
 
     galaxies, halos, formed = subvolume(7)
     last = hdf5["population"].isel(galaxy=slice(-5, None))
