@@ -7,6 +7,7 @@ from typing import Any, Literal
 from sfhdask.cosmology import Cosmology
 
 _MOST_FILES = 4
+_HELIUM: dict[bool | None, str] = {True: "with helium", False: "without helium"}
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Description:
     """The side of the periodic box in comoving Mpc, whether or not the rows cover it."""
     halo_mass_definition: str | None = None
     """Named as in colossus: "200c", "200m", "vir" or "fof"."""
+    h2_includes_helium: bool | None = None
+    """Whether ``h2_mass`` counts the helium that is mixed with the hydrogen, a factor of 1.36."""
     sampling: Literal["box", "grid"] = "box"
     """A grid samples halos evenly in mass, so it has no mass function of its own."""
     particle_mass: float | None = None
@@ -54,6 +57,7 @@ class Description:
             "cosmology": self.cosmology and _pairs(vars(self.cosmology)),
             "volume": f"{self.volume:,.0f} comoving Mpc^3" if self.volume else "not recorded",
             "halo mass": self.halo_mass_definition,
+            "H2 mass": _HELIUM.get(self.h2_includes_helium),
             "left out": "; ".join(f"{count:,} {why}" for why, count in self.left_out.items()),
             "options": _pairs(self.options),
         }

@@ -50,6 +50,7 @@ POPULATION = Schema(
 HISTORIES = POPULATION.extended(
     TIME,
     DT,
+    Variable("descendant_id", "1", "galaxy_id of the z = 0 descendant, or -1", dtype="int64"),
     _history("sfr_main", "Msun/yr", "mean SFR of the main progenitor over the step"),
     _history("sfr_full", "Msun/yr", "mean SFR of all progenitors over the step"),
     _history("halo_mass_history", "Msun", "halo mass of the main progenitor"),
