@@ -65,6 +65,7 @@ class Source:
     grid: TimeGrid | None = None
     no_histories: str = "the input holds no histories"
     halo_mass_definition: str | None = None
+    h2_includes_helium: bool | None = None
     sampling: Literal["box", "grid"] = "box"
     choices: dict[str, Any] = field(default_factory=dict)
     """What the reader decided or found, to be recorded beside the options."""
