@@ -11,12 +11,14 @@ import xarray as xr
 from sfhdask.catalog.schema import DT, GALAXY_ID, TIME, Galaxies, as_dataset
 from sfhdask.catalog.time_grid import YEARS_PER_GYR, TimeGrid, rates
 from sfhdask.compute.mapping import map_galaxies
+from sfhdask.compute.moments import count_flags
+from sfhdask.compute.passes import Passes
 from sfhdask.compute.reduction import Chunk
 from sfhdask.histories.search import Curves, Problem, Search
 from sfhdask.histories.templates import choose_templates
 from sfhdask.kernels import solver
 from sfhdask.kernels.formed import as_float32
-from sfhdask.variables import Schema, Variable
+from sfhdask.variables import GALAXY, Schema, Variable
 
 # A batch is small enough for the working arrays of its search to stay in cache.
 _BATCH_GALAXIES = 2**14
@@ -136,3 +138,9 @@ def _interpret(
     }
     status = np.max([applies * np.uint8(flag) for flag, applies in conditions.items()], axis=0)
     return {**values, "formed_mass": mass, "D": fits[solver.LARGEST], "d2": d2, "status": status}
+
+
+def summarise_statuses(result: xr.Dataset) -> Passes[str]:
+    counts = yield count_flags(result["status"])
+    listed = ", ".join(f"{n:,} {meaning.replace('_', ' ')}" for meaning, n in counts.items() if n)
+    return f"{result.sizes[GALAXY]:,} galaxies: {listed}"

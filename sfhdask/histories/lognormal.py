@@ -13,14 +13,13 @@ from scipy.special import ndtr, ndtri
 
 from sfhdask.catalog.schema import Galaxies
 from sfhdask.catalog.time_grid import YEARS_PER_GYR
-from sfhdask.compute.moments import count_flags
 from sfhdask.compute.passes import Passes
-from sfhdask.histories.fitting import FIT, fit_histories
+from sfhdask.histories.fitting import FIT, fit_histories, summarise_statuses
 from sfhdask.histories.search import Curves, Retry
 from sfhdask.kernels.lognormal_curve import formed_mass
 from sfhdask.kernels.solver import COST, LARGEST, PARAMETERS
 from sfhdask.options import Option, checking_options
-from sfhdask.variables import GALAXY, Schema, Variable
+from sfhdask.variables import Schema, Variable
 
 # A rising history has no finite best fit, and a single burst has no width.
 NARROWEST, WIDEST = 0.01, 10.0  # tau
@@ -166,8 +165,4 @@ def _as_burst(a: np.ndarray, b: np.ndarray, u: np.ndarray) -> np.ndarray:
 
 
 def summarise(fits: xr.Dataset) -> Passes[str]:
-    counts = yield count_flags(fits["status"])
-    listed = ", ".join(
-        f"{count:,} {meaning.replace('_', ' ')}" for meaning, count in counts.items()
-    )
-    return f"{fits.sizes[GALAXY]:,} galaxies: {listed}"
+    return summarise_statuses(fits)

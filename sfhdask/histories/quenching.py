@@ -47,7 +47,7 @@ def quenching_time(histories: Galaxies, *, cosmology: Cosmology | None = None) -
             "Give quenching_time one, or ingest with --simulation."
         )
     time = TimeGrid.of(histories).time
-    years = 3 * cosmology.hubble_time(cosmology.redshift(time)) * YEARS_PER_GYR
+    years = star_forming_years(cosmology, time)
     ends = np.append(time[:-1], np.nan)  # a galaxy that is active in the last step has not quenched
     found = map_galaxies(
         functools.partial(_quench, years.astype(np.float32), ends.astype(np.float32)),
@@ -56,6 +56,11 @@ def quenching_time(histories: Galaxies, *, cosmology: Cosmology | None = None) -
         name="quenching",
     )
     return QUENCHING.dataset(found | {"galaxy_id": histories.get("galaxy_id")})
+
+
+def star_forming_years(cosmology: Cosmology, time: np.ndarray) -> np.ndarray:
+    """3 t_H at each cosmic age. A galaxy is star-forming while its sSFR exceeds one over this."""
+    return 3 * cosmology.hubble_time(cosmology.redshift(time)) * YEARS_PER_GYR
 
 
 def _quench(years: np.ndarray, ends: np.ndarray, chunk: Chunk) -> dict[str, np.ndarray]:

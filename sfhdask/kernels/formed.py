@@ -52,19 +52,25 @@ def load_block(values: np.ndarray, start: int, block: np.ndarray) -> None:
 
 
 @inline
-def accumulate(block: np.ndarray, dt: np.ndarray) -> Lanes:
-    """Turn a block of rates into S(t), and return the sums of rate x dt.
+def running_sum(block: np.ndarray, dt: np.ndarray, so_far: np.ndarray) -> Lanes:
+    """Fill ``so_far`` with the running sums of rate x dt, and return the last.
 
-    The sum is 0 for a galaxy without star formation, and NaN for one with a negative or
-    non-finite rate. Both get an S(t) of zero.
+    That is 0 for a galaxy without star formation, and NaN for one with a negative or
+    non-finite rate.
     """
     formed, lowest = splat(0), splat(0)
     for step in range(len(dt)):
         rate = load(block, (step, 0))
         lowest = minimum(rate, lowest)
         formed += rate * dt[step]
-        store(block, (step, 0), formed)
-    formed = where((lowest >= 0) & (formed < np.inf), formed, np.nan)
+        store(so_far, (step, 0), formed)
+    return where((lowest >= 0) & (formed < np.inf), formed, np.nan)
+
+
+@inline
+def accumulate(block: np.ndarray, dt: np.ndarray) -> Lanes:
+    """Turn a block of rates into S(t), and return ``running_sum``: S(t) is 0 unless that is > 0."""
+    formed = running_sum(block, dt, block)
     for step in range(len(dt)):
         store(block, (step, 0), where(formed > 0, load(block, (step, 0)) / formed, 0))
     return formed

@@ -1,0 +1,127 @@
+"""The power spectrum of a sample's fluctuations in log SFR."""
+
+import functools
+
+import numpy as np
+import xarray as xr
+
+from sfhdask.catalog.sample import Sample, SampleLike
+from sfhdask.catalog.schema import Galaxies, as_dataset
+from sfhdask.catalog.time_grid import TimeGrid, rates
+from sfhdask.compute.passes import Passes, in_passes
+from sfhdask.compute.reduction import Chunk, Reduction, add
+from sfhdask.errors import NotApplicableError, TooFewGalaxiesError
+from sfhdask.histories.measures import log_times
+from sfhdask.kernels.fluctuations import FEWEST_STEPS, periodograms
+from sfhdask.kernels.formed import as_float32
+from sfhdask.kernels.simd import LANES, aligned_zeros
+from sfhdask.variables import Schema, Variable
+
+_PER_DECADE = 10
+_BATCH = 2**12  # galaxies whose periodograms stay in cache
+_FEWEST_GALAXIES = 10
+
+POWER_SPECTRUM = Schema(
+    Variable("period", "Gyr", "period of the fluctuations", ("period",), is_coordinate=True),
+    Variable("power", "Gyr", "one-sided spectral density of log10 SFR, in dex^2 Gyr", ("period",)),
+    Variable("power_uncertainty", "Gyr", "its standard error among galaxies", ("period",)),
+    Variable("shortest_period", "Gyr", "shortest period that is resolved", ()),
+    Variable("n_galaxies", "1", "galaxies with a spectrum", (), "int64", is_count=True),
+    Variable("n_left_out", "1", "galaxies with too few active steps", (), "int64", is_count=True),
+)
+
+
+@in_passes
+def sfr_power_spectrum(
+    histories: Galaxies, *, history: str = "full", sample: SampleLike = None
+) -> Passes[xr.Dataset]:
+    """The mean power spectrum of log10 SFR about each galaxy's smooth history.
+
+    The residuals are those whose scatter is the ``burstiness`` of ``measure_histories``, and the
+    integral of ``power`` over frequency is their variance. Periods run from twice the longest
+    step to half the history, beyond which the smooth history absorbs the fluctuations.
+
+    Parameters
+    ----------
+    histories, history
+        As in ``fit_lognormal``.
+    sample
+        The galaxies to average. Each counts by its weight and by the time that it forms stars.
+
+    Examples
+    --------
+    >>> sfhdask.sfr_power_spectrum(histories)["power"].dims
+    ('period',)
+    """
+    histories = as_dataset(histories, "histories")
+    sfr, grid = rates(histories, history), TimeGrid.of(histories)
+    period = _resolved_periods(grid)
+    sample = yield from Sample.of(histories, sample)
+    reduction = Reduction(
+        functools.partial(_sum_chunk, grid, period), add, name="power-spectrum", picks_rows=True
+    )
+    sums = yield reduction.over_galaxies({"sfr": sfr}, sample=sample)
+    if sums["n_rows"] < _FEWEST_GALAXIES:
+        raise TooFewGalaxiesError(
+            f"A power spectrum needs {_FEWEST_GALAXIES} galaxies that form stars in "
+            f"{FEWEST_STEPS} steps or more, and the sample has {sums['n_rows']}. Widen the sample."
+        )
+    # A ratio of two sums over galaxies, with the usual standard error of one.
+    mean = sums["power"] / sums["time"]
+    scatter = sums["power^2"] - 2 * mean * sums["power x time"] + mean**2 * sums["time^2"]
+    to_density = 2 / np.log(10) ** 2
+    return POWER_SPECTRUM.dataset(
+        {
+            "period": period,
+            "power": to_density * mean,
+            "power_uncertainty": to_density * np.sqrt(scatter.clip(0)) / sums["time"],
+            "shortest_period": period[0],
+            "n_galaxies": sums["n_galaxies"],
+            "n_left_out": sums["n_left_out"],
+        },
+        {"history": history, "selection": sample.selection},
+    )
+
+
+def _resolved_periods(grid: TimeGrid) -> np.ndarray:
+    # The first step often runs back to the Big Bang, and has few stars to show for it.
+    shortest, longest = 2 * grid.dt[len(grid.dt) > 1 :].max(), grid.dt.sum() / 2
+    if len(grid.dt) < FEWEST_STEPS or shortest >= longest:
+        raise NotApplicableError(
+            f"A power spectrum needs at least {FEWEST_STEPS} steps, each under a quarter of the "
+            f"history. There are {len(grid.dt)}, of up to {shortest / 2:.3g} Gyr."
+        )
+    return np.geomspace(shortest, longest, 2 + int(_PER_DECADE * np.log10(longest / shortest)))
+
+
+def _sum_chunk(grid: TimeGrid, period: np.ndarray, chunk: Chunk) -> dict[str, np.ndarray]:
+    phase = 2 * np.pi * (grid.time - grid.dt / 2) / period[:, None]
+    tables = [t.astype("f4") for t in (grid.dt, log_times(grid), np.cos(phase), np.sin(phase))]
+    blocks, found = aligned_zeros(2, len(grid.dt), LANES), aligned_zeros(len(period) + 1, _BATCH)
+
+    def sums(rows: np.ndarray) -> dict[str, np.ndarray]:
+        periodograms(as_float32(chunk["sfr"][rows])[0], *tables, blocks, found[1:], found[0])
+        weights = np.ones(len(rows)) if chunk.weights is None else chunk.weights[rows]
+        weighted = found[:, : len(rows)] * weights
+        time, power = weighted[0], weighted[1:]
+        return {
+            "time": time.sum(),
+            "time^2": time @ time,
+            "power": power.sum(axis=1),
+            "power^2": np.vecdot(power, power),
+            "power x time": power @ time,
+            "n_rows": np.count_nonzero(time),
+            "n_galaxies": weights @ (time > 0),
+            "n_left_out": weights @ (time == 0),
+        }
+
+    starts = range(0, max(len(chunk.chosen), 1), _BATCH)
+    return functools.reduce(add, (sums(chunk.chosen[i : i + _BATCH]) for i in starts))
+
+
+def summarise(spectrum: xr.Dataset) -> str:
+    period = spectrum["period"].to_numpy()
+    return (
+        f"fluctuations in SFR with periods of {period[0]:.2g} to {period[-1]:.2g} Gyr, "
+        f"from {float(spectrum['n_galaxies']):,.0f} galaxies"
+    )
