@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-NAMES = """lognormal models pca analyses mixtures cgpd store ingest binary_tables text interface
-    whole_box"""
+NAMES = """lognormal models measures pca analyses mixtures cgpd store ingest binary_tables
+    text interface whole_box"""
 
 for name in NAMES.split():
     print(f"\n## {name}", flush=True)

@@ -20,12 +20,15 @@ from .histories.learning import learn as learn
 from .histories.learning import predict_galaxies as predict_galaxies
 from .histories.learning import rebuild_fits as rebuild_fits
 from .histories.lognormal import fit_lognormal as fit_lognormal
+from .histories.measures import MeasureStatus as MeasureStatus
+from .histories.measures import measure_histories as measure_histories
 from .histories.model_choice import best_model as best_model
 from .histories.model_choice import fit_model as fit_model
 from .histories.models import HistoryModel as HistoryModel
 from .histories.pca import fit_pca as fit_pca
 from .histories.pca import project_pca as project_pca
 from .histories.pca import reconstruct_pca as reconstruct_pca
+from .histories.power_spectrum import sfr_power_spectrum as sfr_power_spectrum
 from .histories.quality import fit_quality as fit_quality
 from .histories.quenching import quenching_time as quenching_time
 from .histories.regridding import regrid as regrid

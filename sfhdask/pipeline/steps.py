@@ -15,8 +15,10 @@ from sfhdask.histories import (
     examples,
     full_vs_main,
     lognormal,
+    measures,
     other_models,
     pca,
+    power_spectrum,
     quenching,
 )
 from sfhdask.histories.learning import analysis as learning
@@ -68,6 +70,19 @@ _ROWS = (
         other_models.summarise_comparison,
         needs=("lognormal", "models"),
         by_default=False,
+    ),
+    Step(
+        "measures",
+        measures.measure_histories,
+        measures.MEASURES,
+        measures.summarise,
+        bytes_per_galaxy=68,
+    ),
+    Step(
+        "power_spectrum",
+        power_spectrum.sfr_power_spectrum,
+        power_spectrum.POWER_SPECTRUM,
+        power_spectrum.summarise,
     ),
     _pca(
         "pca",

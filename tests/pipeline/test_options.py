@@ -27,6 +27,7 @@ OTHER_VALUES = {
     "examples": {"n_examples": 2},
     "models": {"models": ["double_power_law"]},
     "model_summary": {"n_examples": 2},
+    "measures": {"recycled_fraction": 0.1},
     "pca": {"n_components": 2},
     "pca_halo": {"n_components": 2, "normalise_by": "final"},
     "pca_stellar": {"n_components": 2, "normalise_by": "peak"},
