@@ -11,7 +11,7 @@ dependencies:
   - dask>=2025.7
   - dask-jobqueue>=0.9
   - fsspec>=2025.3
-  - google-crc32c>=1.5
+  - google-crc32c>=1.7.1
   - h5py>=3.11
   - jinja2>=3.1
   - lazy-loader>=0.4
@@ -30,12 +30,12 @@ dependencies:
   - threadpoolctl>=3.5
   - typer>=0.16
   - xarray>=2025.7
-  - zarr>=3.1.3
+  - zarr>=3.1.6
   # JupyterLab, with Dask's dashboard in its side panel
   - jupyterlab>=4
   - dask-labextension>=7
   - jupyter-server-proxy>=4
   - pip
   - pip:
-      - colossus>=1.3
+      - colossus>=1.3.6
       - --editable .
