@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo lab test lint benchmark
+.PHONY: install demo lab test lint docs benchmark
 
 install: .venv/installed
 
@@ -25,6 +25,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python -m pip install --quiet --editable ".[docs]"
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/site . site
+	@echo "The manual is site/README.html"
 
 benchmark: install
 	$(BIN)/python -m pip install --quiet --editable ".[benchmark]"

@@ -68,13 +68,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
-def test_the_interface_page_lists_every_command_and_name():
-    text = read(ROOT / "docs/interface.md")
-    for name in sfhdask.__all__:
-        assert getattr(sfhdask, name) and f"`{name}`" in text
-    assert all(f"`sfhdask {command.__name__}" in text for command in COMMANDS)
-
-
-def test_the_variables_page_follows_the_schemas():
-    expected = runpy.run_path(str(ROOT / "docs/variables.py"))["page"]()
-    assert read(ROOT / "docs/variables.md") == expected, "run: python docs/variables.py"
+def test_the_reference_has_every_command_function_step_and_variable():
+    pages = runpy.run_path(str(ROOT / "docs/site/generated.py"))
+    commands = pages["commands"]()
+    assert all(f"## sfhdask {command.__name__}\n" in commands for command in COMMANDS)
+    assert "--simulation" in commands.partition("## sfhdask ingest")[2]
+    functions = [name for name in sfhdask.__all__ if callable(getattr(sfhdask, name))]
+    assert all(f":: sfhdask.{name}\n" in pages["functions"]() for name in functions)
+    assert "`n_components = 3`" in pages["steps"]()
+    assert "| `t_peak` | galaxy | Gyr |" in pages["variables"]()
