@@ -2,7 +2,8 @@
 
 Given separate tasks, a scheduler may take one reduction through the whole catalogue before it
 starts the next, and keep every chunk for the second meanwhile. Fused, a chunk is read, used and
-dropped in one place: memory follows the chunk, and no chunk travels between workers.
+dropped in one place: memory follows the chunk, and no chunk travels between workers. The merges
+of the same chunks are fused too, so the scheduler's work does not grow with the analyses.
 
 Only this module looks inside other libraries' graphs. ``tests/compute/test_fusion.py`` fails if a
 release of Dask or xarray builds them so that a read is left outside its chunk's task.
@@ -29,8 +30,13 @@ _FEW_CHUNKS = 4  # these fit in memory together, and their tasks are better shar
 
 
 def chunk_key(index: int, start: int, stop: int) -> tuple[Any, ...]:
-    """The end of the key of a task that reduces one chunk. Fusion knows such tasks by it alone."""
+    """The end of the key of a task that reduces some rows. Fusion knows such tasks by it alone."""
     return index, _ROWS, start, stop
+
+
+def merge_key(index: int, first: Any, last: Any) -> tuple[Any, ...]:
+    """The end of the key of a task that merges the results from one key to another."""
+    return chunk_key(index, first[-2], last[-1]) if _is_on_chunk(first) else (index,)
 
 
 def fuse_chunks(graph: Graph) -> Graph:
@@ -44,16 +50,22 @@ def fuse_chunks(graph: Graph) -> Graph:
         members[rows].append(key)
 
     fused, token = dict(graph), uuid.uuid4().hex
-    for number, (_, keys) in enumerate(sorted(members.items())):
+    picks: dict[Key, Task] = {}
+    # Fewer rows first, so that the results which a merge needs already have their tasks.
+    for number, rows in enumerate(sorted(members, key=lambda rows: (rows[1] - rows[0], rows))):
+        keys = members[rows]
         tasks = {key: fused.pop(key) for key in keys}
+        needed = set().union(*(needs[key] for key in keys)).difference(keys)
+        tasks |= {key: picks[key] for key in needed if key in picks}
+        inputs = list(set().union(*(picks[k].dependencies if k in picks else [k] for k in needed)))
         outputs = [key for key in keys if key in rows_of]
-        inputs = list(set().union(*(needs[key] for key in keys)).difference(keys))
-        chunk = (f"{label(sorted(outputs))}-{token}", number)
+        whole = (f"{label(sorted(outputs))}-{token}", number)
         run = functools.partial(_run, tasks, inputs, outputs)
-        fused[chunk] = Task(chunk, run, *map(TaskRef, inputs))
+        fused[whole] = Task(whole, run, *map(TaskRef, inputs))
         for i, key in enumerate(outputs):
-            fused[key] = Task(key, operator.getitem, TaskRef(chunk), i)
-    return fused
+            picks[key] = Task(key, operator.getitem, TaskRef(whole), i)
+    unfused = needs.keys() & fused.keys()
+    return fused | {k: picks[k] for key in unfused for k in needs[key] if k in picks}
 
 
 def label(keys: Iterable[Key]) -> str:

@@ -13,7 +13,7 @@ import xarray as xr
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
-from sfhdask.compute.fusion import chunk_key
+from sfhdask.compute.fusion import chunk_key, merge_key
 from sfhdask.compute.nodes import DataNode, List, Task, TaskRef
 from sfhdask.errors import SfhdaskError
 
@@ -158,10 +158,10 @@ class Reduction:
         level = list(tasks)
         while len(level) > FAN_IN:
             groups = [level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN)]
-            level = [
-                self._merge_task((f"{self.name}-merge-{token}", len(tasks) + i), _unchanged, group)
-                for i, group in enumerate(groups)
-            ]
+            level = []
+            for index, group in enumerate(groups, len(tasks)):
+                key = f"{self.name}-merge-{token}", *merge_key(index, group[0].key, group[-1].key)
+                level.append(self._merge_task(key, _unchanged, group))
             tasks += level
         answer = f"{self.name}-finalize-{token}"
         tasks.append(self._merge_task(answer, self.finalize, level))
