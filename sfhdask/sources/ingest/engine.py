@@ -13,8 +13,9 @@ from sfhdask.catalog.schema import GROUPS, Group
 from sfhdask.catalog.store import open_catalog
 from sfhdask.compute.passes import finish, together
 from sfhdask.errors import TooFewGalaxiesError
+from sfhdask.sources.ingest import sense
 from sfhdask.sources.ingest.duplicates import check_ids
-from sfhdask.sources.ingest.files import Inputs, find_files, stamp
+from sfhdask.sources.ingest.files import Inputs, find_files, listing, stamp
 from sfhdask.sources.ingest.options import IngestOptions
 from sfhdask.sources.ingest.source import Source, reader_of
 from sfhdask.sources.ingest.staging import stage, staged_dataset
@@ -111,17 +112,20 @@ def read_source(
             "--snapshots and --min-stellar-mass."
         )
     described = _describe(source, options, format, files)
+    inputs = listing(dict.fromkeys(part.path for part in source.parts), 3)
     datasets = {}
     for group in [group for group in GROUPS if group not in absent]:
         entry = staged[group]
+        impossible = sense.judge(entry["sense"], described.particle_mass, inputs)
         if not source.unique_ids:
             check_ids(entry["ids"])
         volume = options.volume or _volume(group, staged, source)
         attrs = replace(described, volume=volume, left_out=dict(entry["left_out"])).to_attrs()
-        attrs |= entry["rows"].to_attrs()
+        attrs |= entry["rows"].to_attrs() | {"impossible": impossible}
         attrs |= entry["halos"].to_attrs() if entry["halos"].by_redshift else {}
         dataset = staged_dataset(group, entry, source, options.chunk_size, scratch)
         datasets[group] = dataset.assign_attrs(attrs)
+    sense.warn(staged[group]["sense"] for group in datasets)
     return datasets, absent
 
 

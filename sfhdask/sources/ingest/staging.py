@@ -4,7 +4,7 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from sfhdask.compute.reduction import add
 from sfhdask.errors import MissingVariableError, SfhdaskError
 from sfhdask.sources.ingest.duplicates import spill_ids
 from sfhdask.sources.ingest.options import IngestOptions
+from sfhdask.sources.ingest.sense import Tally, screened
 from sfhdask.sources.ingest.source import HOST_KEY, LEAVE_OUT, Part, Source
 from sfhdask.store.pieces import Columns, Piece, read_piece
 from sfhdask.store.scratch import Scratch, Spill, concatenate, select
@@ -42,6 +43,7 @@ def _empty_entry() -> dict[str, Any]:
         "left_out": Counter(),
         "halos": HaloCounts(),
         "rows": RowCounts(),
+        "sense": {},
     }
 
 
@@ -54,7 +56,10 @@ def _spill_part(
             if getattr(batch, group) is None or not options.wants(group):
                 continue
             entry = record.setdefault(group, _empty_entry())
-            galaxies = _placed(_as_stored(getattr(batch, group)), box_size)
+            given = _as_stored(getattr(batch, group))
+            galaxies, tallies = screened(given, str(part.path), box_size)
+            entry["sense"] = add(entry["sense"], tallies)
+            galaxies = _placed(galaxies, box_size)
             is_given = batch.halos and (group == "population" or batch.population is None)
             entry["halos"] += batch.halos if is_given else _count_centrals(galaxies)
             if check_ids and len(galaxies["galaxy_id"]):
@@ -66,6 +71,7 @@ def _spill_part(
                 entry["dtypes"].setdefault(name, []).append(values.dtype.str)
     for entry in record.values():
         entry["rows"] = entry["rows"].to_attrs()
+        entry["sense"] = {name: astuple(tally) for name, tally in entry["sense"].items()}
         counts = entry["halos"].by_redshift
         entry["halos"] = spill.write({"redshift": list(counts), "counts": list(counts.values())})
     return record
@@ -74,6 +80,7 @@ def _spill_part(
 def _with_counts(record: dict[str, Any]) -> dict[str, Any]:
     for entry in record.values():
         entry["rows"] = RowCounts.from_attrs(entry["rows"])
+        entry["sense"] = {name: Tally(*fields) for name, fields in entry["sense"].items()}
         spilled = read_piece(entry["halos"])
         redshifts = spilled["redshift"].tolist()
         entry["halos"] = HaloCounts(dict(zip(redshifts, spilled["counts"], strict=True)))
@@ -81,6 +88,7 @@ def _with_counts(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _box_size(source: Source) -> float | None:
+    """In Mpc, if positions wrap around it."""
     run = source.simulation
     return run.box_size / run.h if run.box_size and run.h and source.is_periodic else None
 

@@ -58,12 +58,12 @@ def test_rows_keep_their_order_whatever_the_parts_and_chunks(tmp_path_factory, s
 
 
 def test_extra_columns_of_any_kind_reach_a_remote_store(tmp_path):
-    first = reader(galaxy_id=[1], name=["a"], count=[2**60 + 1], h2_mass=[5.0])
+    first = reader(galaxy_id=[1], name=["a"], count=[2**60 + 1], h2_mass=[5e6])
     second = reader(galaxy_id=[2], name=["Ångström"], count=np.int16([3]))
     galaxies = write(f"memory://{tmp_path.name}/catalog.zarr", [first, second]).compute()
     assert galaxies["name"].values.tolist() == ["a", "Ångström"]
     assert galaxies["count"].values.tolist() == [2**60 + 1, 3]
-    np.testing.assert_array_equal(galaxies.h2_mass, [5, np.nan])
+    np.testing.assert_array_equal(galaxies.h2_mass, [5e6, np.nan])
 
 
 def test_extra_columns_get_names_that_any_file_system_keeps_apart(tmp_path):

@@ -242,16 +242,9 @@ def test_cosmologies_far_from_flat_lambda_are_refused(other):
         ({"sfr_full": SFR, "time": SFR + TIME * 10}, "different time steps"),
         ({"sfr_ful": SFR}, "Did you mean 'sfr_full'"),
         ({"sfr": SFR, "redshift": 0}, "map the array to one of"),
-        ({"galaxy_id": IDS // 4, "sfr": MASS, "redshift": 0}, "is a duplicate"),
+        ({"galaxy_id": IDS // 4, "stellar_mass": MASS, "redshift": 0}, "is a duplicate"),
     ],
 )
 def test_arrays_that_do_not_fit_together(arrays, message):
     with pytest.raises(SfhdaskError, match=message):
         sfhdask.from_arrays(**arrays)
-
-
-def test_one_infinite_mass_does_not_stop_the_rest():
-    catalog = sfhdask.from_arrays(stellar_mass=[1e9, np.inf, np.nan], redshift=0)
-    np.testing.assert_array_equal(catalog["population"]["stellar_mass"], [1e9, np.inf, np.nan])
-    with pytest.raises(sfhdask.SfhdaskError, match="cannot be right"):
-        sfhdask.from_arrays(stellar_mass=[1e9], unit={"stellar_mass": "log10 Msun"}, redshift=0)
