@@ -76,7 +76,7 @@ class Properties:
 
     @property
     def has_lognormal_parameters(self) -> bool:
-        """If so, only galaxies between ``EARLIEST_PEAK`` and ``LATEST_PEAK`` are fitted."""
+        """If so, only galaxies whose fits are usable are fitted."""
         return not _LOGNORMAL_PARAMETERS.isdisjoint(self.names)
 
 

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 import xarray as xr
 
+from sfhdask.catalog.peaks import IS_USABLE, PeakLimits
 from sfhdask.catalog.schema import DT, GALAXY_ID, TIME, Galaxies, as_dataset
 from sfhdask.catalog.time_grid import YEARS_PER_GYR, TimeGrid, rates
 from sfhdask.compute.mapping import map_galaxies
@@ -26,7 +27,11 @@ _BATCH_VALUES = 2**20
 
 
 class FitStatus(IntEnum):
-    """How a galaxy's fit ended. Where several apply, the highest is given."""
+    """How a galaxy's fit ended. Where several apply, the highest is given.
+
+    The exception is ``UNRESOLVED``, for a fit whose peak or width the time steps cannot show,
+    which takes the place of only the first two.
+    """
 
     CONVERGED = 0
     PEAK_EXTRAPOLATED = 1
@@ -34,6 +39,7 @@ class FitStatus(IntEnum):
     NOT_CONVERGED = 3
     NO_STAR_FORMATION = 4
     INVALID_INPUT = 5
+    UNRESOLVED = 6
 
 
 FIT = Schema(
@@ -45,6 +51,7 @@ FIT = Schema(
     Variable("D", "1", "largest residual, over the formed mass", dtype="float32"),
     Variable("d2", "1", "sum of squared residuals, over the formed mass squared", dtype="float32"),
     Variable("status", "1", "how the fit ended", dtype="uint8", flags=FitStatus),
+    IS_USABLE,
 )
 
 
@@ -137,7 +144,10 @@ def _interpret(
         FitStatus.INVALID_INPUT: np.isnan(mass),
     }
     status = np.max([applies * np.uint8(flag) for flag, applies in conditions.items()], axis=0)
-    return {**values, "formed_mass": mass, "D": fits[solver.LARGEST], "d2": d2, "status": status}
+    limits, shape = PeakLimits(time), (values["t_peak"], values["sigma_t"])
+    status[limits.is_unresolved(*shape) & (status < FitStatus.AT_BOUND)] = FitStatus.UNRESOLVED
+    outcome = {"status": status, "is_usable": limits.is_usable(*shape)}
+    return {**values, "formed_mass": mass, "D": fits[solver.LARGEST], "d2": d2, **outcome}
 
 
 def summarise_statuses(result: xr.Dataset) -> Passes[str]:

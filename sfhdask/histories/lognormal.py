@@ -58,7 +58,8 @@ def fit_lognormal(
     Returns
     -------
     A row for every galaxy, lazy if the input is: ``A``, ``T0``, ``tau``, ``t_peak``, ``sigma_t``,
-    ``t_half``, ``sfr_peak``, ``formed_mass``, ``D``, ``d2`` and ``status`` (see ``FitStatus``).
+    ``t_half``, ``sfr_peak``, ``formed_mass``, ``D``, ``d2``, ``status`` (see ``FitStatus``) and
+    ``is_usable``, which marks the fits whose parameters belong in a statistic.
 
     Examples
     --------

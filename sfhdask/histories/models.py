@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import xarray as xr
 
+from sfhdask.catalog.peaks import PRESENT
 from sfhdask.catalog.time_grid import YEARS_PER_GYR
 from sfhdask.errors import SfhdaskError
 from sfhdask.histories import tracing
@@ -23,7 +24,6 @@ from sfhdask.variables import Schema, Variable
 Bounds = Mapping[str, tuple[float, float]]
 
 _CANDIDATES = 4096
-_PRESENT = 13.8  # Gyr
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class HistoryModel:
     units: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        names, bounds = self.parameters, self._bounds_at(_PRESENT)
+        names, bounds = self.parameters, self._bounds_at(PRESENT)
         if set(names) != set(bounds):
             problem = f"its function takes {names} after the time, and `bounds` must name each"
         elif not 1 <= len(names) <= MAX_PARAMETERS:

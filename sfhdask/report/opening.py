@@ -12,8 +12,8 @@ from sfhdask.store.results import sample_lines
 
 _NOT_FITTED = {
     "no_logarithm": "with a property that is zero, negative or not finite",
-    "early_peak": "that peak before 0.1 Gyr",
-    "late_peak": "that peak after 30 Gyr",
+    "early_peak": "whose fits the time steps do not resolve",
+    "late_peak": "that peak far in the future",
     "not_selected": "outside the selection",
     "no_weight": "without weight",
     "outside_bins": "outside the bins",
@@ -24,8 +24,8 @@ _COUNTED = {
     "n_empty": "with an empty history",
     "n_invalid": "with a negative or non-finite value",
     "n_left_out": "without star formation or a valid history",
-    "n_early_peak": "whose fits peak before 0.1 Gyr, so that their parameters mean nothing",
-    "n_late_peak": "whose fits peak after 30 Gyr, so that their parameters mean nothing",
+    "n_early_peak": "whose fits the time steps do not resolve",
+    "n_late_peak": "whose fits peak far in the future, where their parameters mean nothing",
 }
 
 Notes = Iterator[tuple[str, str]]

@@ -110,7 +110,7 @@ def test_each_kind_of_galaxy_gets_its_status():
     fits = fit_lognormal(dataset(np.array(rates), TIME))
     assert fits.status.values.tolist() == list(statuses)
     unfitted = fits.status >= FitStatus.NO_STAR_FORMATION
-    for name in set(fits) - {"status", "formed_mass"}:
+    for name in set(fits) - {"status", "formed_mass", "is_usable"}:
         np.testing.assert_array_equal(fits[name].isnull(), unfitted)
     assert TIME[19] < fits.t_peak[5] < TIME[20]
 
