@@ -44,7 +44,7 @@ _ROWS = (
         lognormal.LOGNORMAL,
         lognormal.summarise,
         brings=("examples",),
-        bytes_per_galaxy=81,
+        bytes_per_galaxy=82,
     ),
     Step(
         "examples",
@@ -61,7 +61,7 @@ _ROWS = (
         needs=("lognormal",),
         brings=("model_summary",),
         by_default=False,
-        bytes_per_galaxy=175,
+        bytes_per_galaxy=177,
     ),
     Step(
         "model_summary",
