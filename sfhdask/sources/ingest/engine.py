@@ -162,6 +162,7 @@ def _describe(
         cosmology=simulation.cosmology,
         box_size=simulation.box_size and simulation.h and simulation.box_size / simulation.h,
         halo_mass_definition=source.halo_mass_definition,
+        h2_includes_helium=source.h2_includes_helium,
         sampling=source.sampling,
         particle_mass=simulation.particle_mass and simulation.particle_mass / simulation.little_h,
         resolved_stellar_mass=simulation.resolved_stellar_mass,
