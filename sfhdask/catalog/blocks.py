@@ -34,6 +34,7 @@ class Blocks:
 
     halvings: tuple[_Halving, ...] = ()
     by_host: bool = False
+    suits_totals: bool = True
 
     @classmethod
     def of(cls, sample: Sample, *, for_totals: bool = False) -> Passes["Blocks"]:
@@ -50,7 +51,9 @@ class Blocks:
         if for_totals:
             return halos
         positions = yield from _some_halos(sample)
-        return cls(_equal_numbers(positions)) if len(positions) >= _LEAST_HALOS else halos
+        if len(positions) < _LEAST_HALOS:
+            return halos
+        return cls(_equal_numbers(positions), suits_totals=False)
 
     @property
     def attrs(self) -> dict[str, str]:

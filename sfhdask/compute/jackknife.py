@@ -52,6 +52,13 @@ def standard_error(statistic: Callable[..., Any], *sums: np.ndarray, counts: np.
     return spread_of(replicates, counts)
 
 
+def error_of_ratio(sums: np.ndarray, weights: np.ndarray) -> Any:
+    """Of a mean or a share, from (block, ...) arrays."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        replicates = (sums.sum(axis=0) - sums) / (weights.sum(axis=0) - weights)
+    return spread_of(replicates, weights)
+
+
 def leaving_each_out(parts: Sequence[Any]) -> list[Any]:
     """For partial results that can be added but not subtracted, the sum of all but each."""
     before = list(itertools.accumulate(parts[:-1], operator.add))

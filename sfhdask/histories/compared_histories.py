@@ -68,7 +68,7 @@ HISTORY_COMPARISON = Schema(
     Variable("shared_variance", "1", "share of the variance in the first's components", _EACH),
     *(_each(RELATIONS[name]) for name in (*_FROM_RELATIONS, "correlation")),
     *(RELATIONS[name] for name in ("quantity", "quantity2", *_DISTRIBUTIONS)),
-    Variable("late_peak_share", "1", "share of the fits that peak after 30 Gyr", _EACH),
+    Variable("late_peak_share", "1", "share of the fits that peak far in the future", _EACH),
     *(
         variable
         for dim in _DISTRIBUTIONS

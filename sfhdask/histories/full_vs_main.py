@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from sfhdask.catalog.peaks import has_meaningful_parameters
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, History, as_dataset, require
 from sfhdask.compute.bins import LOG_MASS, Bins, bin_centres, bin_counts, count_pairs, log10, trim
@@ -25,7 +24,7 @@ _TIMES = "t_peak", "sigma_t"
 FULL_VS_MAIN = Schema(
     bin_counts("n_galaxies", "galaxies with both histories"),
     bin_counts("n_left_out", "galaxies of the sample that lack a valid history of either kind"),
-    bin_counts("n_shifts", "galaxies whose fits both peak between 0.1 and 30 Gyr"),
+    bin_counts("n_shifts", "galaxies whose fits are both usable"),
     bin_centres("log_ratio", "1", "log10 of the full over the main formed mass"),
     bin_centres("log_halo_mass", "dex(Msun)", "log10 of halo mass"),
     bin_centres("log_stellar_mass", "dex(Msun)", "log10 of stellar mass"),
@@ -83,7 +82,7 @@ def full_vs_main(
         fits = fit_lognormal(histories, history=kind, weighted=weighted) if fits is None else fits
         fits = joined_fits(histories, kind, **{kind: fits})[0][kind]
         require(fits, ["formed_mass", *_TIMES], "Comparing full and main histories")
-        columns |= {f"{kind}_{name}": fits[name] for name in ("formed_mass", *_TIMES)}
+        columns |= {f"{kind}_{name}": fits[name] for name in ("formed_mass", "is_usable", *_TIMES)}
     sample = yield from Sample.of(histories, sample)
     sums = yield Reduction(_tally, add, name="full-vs-main").over_galaxies(columns, sample=sample)
     if not sums["n_galaxies"]:
@@ -111,8 +110,7 @@ def _tally(sample: Chunk) -> dict[str, Any]:
     galaxies = sample.select(has_both)
     weights = galaxies.weights
     log_ratio = np.log10(galaxies["full_formed_mass"] / galaxies["main_formed_mass"])
-    peaked = has_meaningful_parameters(galaxies["full_t_peak"])
-    peaked &= has_meaningful_parameters(galaxies["main_t_peak"])
+    peaked = galaxies["full_is_usable"] & galaxies["main_is_usable"]
     shifts = np.stack(
         [galaxies[f"full_{t}"][peaked] - galaxies[f"main_{t}"][peaked] for t in _TIMES]
     )

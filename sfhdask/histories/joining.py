@@ -4,6 +4,7 @@ from typing import Any
 
 import xarray as xr
 
+from sfhdask.catalog.peaks import with_usable_flag
 from sfhdask.catalog.sample import SampleLike
 from sfhdask.catalog.schema import Galaxies, History, as_dataset
 from sfhdask.catalog.time_grid import TimeGrid
@@ -35,6 +36,7 @@ def joined_fits(
             raise SfhdaskError(
                 f"{name} has other time steps than the histories. Fit these same histories."
             )
+    given = {name: with_usable_flag(fit, histories) for name, fit in given.items()}
     return given, next(iter(kinds.values()), "full")
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import xarray as xr
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from sfhdask.catalog.peaks import has_meaningful_parameters
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import HISTORIES, Galaxies, History, as_dataset, require
 from sfhdask.catalog.time_grid import TimeGrid, rates
@@ -176,7 +175,7 @@ def _input_sets(
 def _columns(
     histories: xr.Dataset, history: History, fits: Mapping[str, xr.Dataset], inputs: list[str]
 ) -> dict[str, xr.DataArray]:
-    parameters = *LOGNORMAL_TARGETS, "formed_mass", "D"
+    parameters = *LOGNORMAL_TARGETS, "formed_mass", "D", "is_usable"
     require(fits["lognormal"], parameters, "Learning")
     columns = {name: fits["lognormal"][name] for name in parameters}
     require(fits["pca"], ["mean_history", "components", "coefficients"], "Learning")
@@ -209,7 +208,7 @@ def _truths(galaxies: Chunk) -> dict[str, np.ndarray]:
     given = galaxies | dict(zip(COEFFICIENTS, galaxies["coefficients"].T, strict=False))
     truths = {name: as_learned(name, given[name]) for name in TARGETS if name in given}
     for name in LOGNORMAL_TARGETS:
-        truths[name][~has_meaningful_parameters(galaxies["t_peak"])] = np.nan
+        truths[name][~galaxies["is_usable"]] = np.nan
     return truths
 
 

@@ -8,7 +8,7 @@ import xarray as xr
 from pydantic import PositiveFloat
 
 from sfhdask.catalog.description import Description
-from sfhdask.catalog.peaks import EARLIEST_PEAK, LATEST_PEAK, has_meaningful_parameters
+from sfhdask.catalog.peaks import PeakLimits
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, History, as_dataset, require
 from sfhdask.catalog.time_grid import TimeGrid
@@ -54,7 +54,7 @@ def fit_relations(
     """The sigma_t-t_peak power law, correlations, and the halo mass at the peak, in one pass.
 
     Each correlation uses the galaxies that have both quantities. A fit's parameters count only if
-    it peaks between 0.1 and 30 Gyr, and a mass or SFR of zero has no logarithm. Parts that need a
+    it is usable (``is_usable``), and a mass or SFR of zero has no logarithm. Parts that need a
     variable which the histories lack are left out, and the attribute ``lacks`` names it.
 
     Parameters
@@ -82,7 +82,7 @@ def fit_relations(
     histories = as_dataset(histories, "histories")
     sample = yield from Sample.of(histories, sample)
     fits, history = yield from both_fits(histories, lognormal, pca, history, sample)
-    parameters = *_SHAPE, "formed_mass", "D"
+    parameters = *_SHAPE, "formed_mass", "D", "is_usable"
     require(fits["lognormal"], parameters, "Finding relations")
     columns = {name: fits["lognormal"][name] for name in parameters}
     columns |= {name: histories[name] for name in _FINAL + _HALO_HISTORIES if name in histories}
@@ -95,8 +95,10 @@ def fit_relations(
 
     grid = TimeGrid.of(histories) if "halo_mass_history" in histories else None
     largest_a0 = len(TimeGrid.of(fits["pca"]).time) ** 0.5  # as S(t) lies between 0 and 1
+    latest_peak = PeakLimits.of(fits["pca"]).latest
     survey = _Survey(
         grid,
+        latest_peak,
         cosmology or Description.from_attrs(histories.attrs).cosmology,
         Bins(-largest_a0, largest_a0, largest_a0 / 140),
         PeakHalos(stalled_mass, stalled_before, seed),
@@ -113,6 +115,7 @@ def fit_relations(
     values |= sums | {name: bins.centres for name, bins in centres.items() if name in used}
     attrs = {
         "history": history,
+        "latest_peak": latest_peak,
         "stalled_mass": stalled_mass,
         "stalled_before": stalled_before,
         "lacks": [name for name in _FINAL + _HALO_HISTORIES if name not in histories],
@@ -125,19 +128,21 @@ class _Survey:
     """The partial result of one chunk."""
 
     grid: TimeGrid | None
+    latest_peak: float
     cosmology: Cosmology | None
     a0_bins: Bins
     peak_halos: PeakHalos
 
     def __call__(self, galaxies: Chunk) -> dict[str, Any]:
         is_fitted = galaxies["t_peak"] >= 0
-        is_meaningful = has_meaningful_parameters(galaxies["t_peak"])
+        is_meaningful = galaxies["is_usable"]
+        is_late = galaxies["t_peak"] >= self.latest_peak
         tally: dict[str, Any] = {
             "n_galaxies": galaxies.count(is_fitted),
             "n_left_out": galaxies.count(~is_fitted),
-            "n_early_peak": galaxies.count(galaxies["t_peak"] <= EARLIEST_PEAK),
-            "n_late_peak": galaxies.count(galaxies["t_peak"] >= LATEST_PEAK),
-            "n_late_half": galaxies.count(galaxies["t_half"] >= LATEST_PEAK),
+            "n_early_peak": galaxies.count(is_fitted & ~is_meaningful & ~is_late),
+            "n_late_peak": galaxies.count(is_late),
+            "n_late_half": galaxies.count(galaxies["t_half"] >= self.latest_peak),
             "t_peak_counts": TIMES.count(galaxies["t_peak"], galaxies.weights),
             "t_half_counts": TIMES.count(galaxies["t_half"], galaxies.weights),
         }
@@ -202,8 +207,8 @@ def _power_law(moments: GappyMoments) -> dict[str, float]:
     logs = moments.among(["log_t_peak", "log_sigma_t"])
     if logs.n_rows < _FEWEST or logs.scatter[0, 0] == 0:
         raise TooFewGalaxiesError(
-            f"Relations need at least {_FEWEST} galaxies whose fits peak at different times "
-            f"between 0.1 and 30 Gyr, and the sample has {logs.n_rows}. Widen the sample."
+            f"Relations need at least {_FEWEST} galaxies whose fits are usable and peak at "
+            f"different times, and the sample has {logs.n_rows}. Widen the sample."
         )
     (peaks, both), (_, widths) = logs.covariance()
     exponent = both / peaks
@@ -242,5 +247,5 @@ def summarise(relations: xr.Dataset) -> str:
     unused = float((relations["n_early_peak"] + relations["n_late_peak"]) / relations["n_galaxies"])
     return (
         f"sigma_t = {a:.2f} t_peak^{b:.2f}; a0 and t_peak correlate at {r:.2f}; left out the "
-        f"{unused:.1%} that peak outside 0.1-30 Gyr{lacking(relations)}"
+        f"{unused:.1%} whose peaks are unresolved or far in the future{lacking(relations)}"
     )

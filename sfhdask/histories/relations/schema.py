@@ -18,9 +18,9 @@ RELATIONS = Schema(
     DT,
     bin_counts("n_galaxies", "galaxies with a lognormal fit"),
     bin_counts("n_left_out", "galaxies of the sample without star formation or a valid history"),
-    bin_counts("n_early_peak", "galaxies that peak before 0.1 Gyr, whose fits enter no relation"),
-    bin_counts("n_late_peak", "galaxies that peak after 30 Gyr, whose fits enter no relation"),
-    bin_counts("n_late_half", "galaxies whose fitted SFR halves after 30 Gyr"),
+    bin_counts("n_early_peak", "galaxies with an unresolved fit, which enters no relation"),
+    bin_counts("n_late_peak", "galaxies that peak after latest_peak, and enter no relation"),
+    bin_counts("n_late_half", "galaxies whose fitted SFR halves after latest_peak"),
     bin_counts("n_zero_sfr", "galaxies whose final SFR has no logarithm"),
     # Distributions
     bin_centres("t_peak", "Gyr", "peak time"),

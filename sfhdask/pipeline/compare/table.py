@@ -49,7 +49,7 @@ def _histories(found: xr.Dataset) -> str:
         "median t_peak (Gyr)": (found["median_t_peak"], ".1f"),
         "median t_half (Gyr)": (found["median_t_half"], ".1f"),
         "median sigma_t (Gyr)": (10 ** found["median_log_sigma_t"], ".1f"),
-        "peak after 30 Gyr": (found["late_peak_share"], ".1%"),
+        "far-future peaks": (found["late_peak_share"], ".1%"),
         "sigma_t = a t_peak^b: a": (found["sigma_t_prefactor"], ".2f"),
         "                      b": (found["sigma_t_exponent"], ".2f"),
         "correlation of a0, t_peak": (correlation("a0", "t_peak"), "+.2f"),

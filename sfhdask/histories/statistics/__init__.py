@@ -1,0 +1,1 @@
+"""Statistics in bins and trends at fixed mass, each with its uncertainty."""
