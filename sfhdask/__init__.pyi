@@ -33,6 +33,7 @@ from .histories.quality import fit_quality as fit_quality
 from .histories.quenching import quenching_time as quenching_time
 from .histories.regridding import regrid as regrid
 from .histories.relations import fit_relations as fit_relations
+from .histories.statistics.binned import binned_statistics as binned_statistics
 from .histories.subfamilies import find_subfamilies as find_subfamilies
 from .histories.subfamilies import pick_split as pick_split
 from .histories.subfamilies import profile_families as profile_families
