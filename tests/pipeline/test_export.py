@@ -65,7 +65,7 @@ def test_text_never_becomes_a_formula(tmp_path, galaxies):
 
 def test_an_existing_file_outlives_a_refusal_and_a_failure(tmp_path, galaxies):
     (path := tmp_path / "out.csv").write_text("precious")
-    with pytest.raises(SfhdaskError, match="--overwrite"):
+    with pytest.raises(SfhdaskError, match="overwrite=True"):
         sfhdask.export(galaxies, path)
 
     def fail_late(block):
@@ -126,7 +126,7 @@ def test_another_catalogue_is_never_joined(run, tmp_path):
         ({"columns": ["tpeak"]}, "Did you mean 't_peak'"),
         ({"steps": ["mixtures"]}, "no per-galaxy results of a step 'mixtures'"),
         ({"out": "table.xlsx"}, "ending in .parquet"),
-        ({"catalog": "nowhere.zarr"}, "--catalog"),
+        ({"catalog": "nowhere.zarr"}, "`catalog`"),
     ],
 )
 def test_mistakes_are_named(run, tmp_path, options, message):

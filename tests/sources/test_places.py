@@ -72,7 +72,7 @@ def test_a_table_refuses_options_that_it_cannot_use(options, refused, tmp_path):
 def test_lgalaxies_refuses_options_of_the_other_kind_of_file(real_data, refused):
     trees, snapshots = real_data / "lgalaxies2015-trees", real_data / "lgalaxies2015-snapshots"
     run = {"simulation": "MRscPlanck1"}
-    refused("--recycle-fraction cannot", "lgalaxies", trees, recycle_fraction=0.4, **run)
-    refused("--sfh-bins cannot", "lgalaxies", trees, sfh_bins=snapshots / "SFH_Bins", **run)
-    refused("--no-disrupted cannot", "lgalaxies", snapshots, disrupted=False, **run)
+    refused("`recycle_fraction` cannot", "lgalaxies", trees, recycle_fraction=0.4, **run)
+    refused("`sfh_bins` cannot", "lgalaxies", trees, sfh_bins=snapshots / "SFH_Bins", **run)
+    refused("`disrupted=False` cannot", "lgalaxies", snapshots, disrupted=False, **run)
     refused("looks like a logarithm", "lgalaxies", trees, min_stellar_mass=9.5, **run)

@@ -186,10 +186,10 @@ def test_bad_files_are_refused(refused, real_data, tmp_path):
             copy.write_bytes(original.read_bytes()[:length])
             refused(f"{copy.name} is truncated", "lgalaxies", copy, layout=layout, **PLANCK)
         shutil.copyfile(original, copy)
-        refused("has records of .* bytes, but .*--layout", "lgalaxies", copy, **PLANCK)
+        refused("has records of .* bytes, but .*`layout`", "lgalaxies", copy, **PLANCK)
         refused("duplicate", "lgalaxies", [copy, original], layout=layout, **PLANCK)
         refused("not those of Millennium", "lgalaxies", original, simulation="Millennium")
-        refused("do not give .* --simulation", "lgalaxies", original)
+        refused("do not give .* `simulation`", "lgalaxies", original)
         refused(
             "no column 'Vmx'. Did you mean 'Vmax'", "lgalaxies", original, columns=["Vmx"], **PLANCK
         )

@@ -112,7 +112,7 @@ def test_walks_match_link_following(read, tmp_path, few):
 def test_a_dump_of_main_branches_gives_no_full_histories(read, tmp_path, few):
     leaf = few.mainLeafId.astype("Int64").where(few.snapnum == 58).ffill()
     path = saved(tmp_path, dump(few[few.galaxyID <= leaf]))
-    with pytest.raises(SfhdaskError, match="--main-only"):
+    with pytest.raises(SfhdaskError, match="main_only=True"):
         read("millennium", path, **RUN)
     histories = read("millennium", path, **RUN, main_only=True)["histories"]
     assert "sfr_main" in histories and "sfr_full" not in histories
@@ -142,7 +142,7 @@ def test_incomplete_dumps_are_read_only_on_request(read, tmp_path, few, text, me
         (lambda few: dump(pd.concat([few, few[:1].assign(sfr=99)])), "differ in sfr"),
         (lambda few: dump(few.assign(descendantId=-1)), "broken tree link"),
         (lambda few: dump(few.assign(mainLeafId=0)), "broken tree link"),
-        (lambda few: dump(few.assign(redshift=few.redshift + 0.2)), "Correct --simulation"),
+        (lambda few: dump(few.assign(redshift=few.redshift + 0.2)), "Correct `simulation`"),
         (lambda few: "#ERROR\n#Invalid column name\n", "failed query"),
         (lambda few: dump(few[:0]), "no galaxies"),
     ],

@@ -161,7 +161,7 @@ def test_faulty_text(read, tmp_path, name, change, message):
 def test_histories_without_metallicities_need_their_unit(read, tmp_path):
     path = tmp_path / "sfhist.dat"
     path.write_text("0.3 0.7\n3\n0.5 1.5 2.5\n4 5 2.3\n0.5 2 0.1\n1.5 4 0.1\n2.5 0 0\n")
-    with pytest.raises(SfhdaskError, match="--history-unit"):
+    with pytest.raises(SfhdaskError, match="`history_unit`"):
         read("santacruz", path, **RUN)
     for unit in "Msun/yr", "1e9 Msun":
         histories = read("santacruz", path, **RUN, history_unit=unit)["histories"]
