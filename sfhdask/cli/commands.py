@@ -15,6 +15,7 @@ from sfhdask.cli.ingest import app as ingest
 from sfhdask.cli.mock import mock
 from sfhdask.cli.report import report
 from sfhdask.cli.run import demo, run
+from sfhdask.errors import naming_flags
 from sfhdask.version import __version__
 
 app = typer.Typer(
@@ -39,11 +40,13 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _sfhdask(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version.")
     ] = False,
 ) -> None:
     """Star formation histories and galaxy property distributions for whole simulation boxes."""
+    context.with_resource(naming_flags())
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
