@@ -15,11 +15,23 @@ from sfhdask.store.pieces import Columns
 from sfhdask.store.scratch import Scratch
 from sfhdask.variables import Variable
 
-FORMATS = ("lgalaxies", "tng", "sage", "santacruz", "millennium", "universemachine", "table")
+FORMATS = (
+    "lgalaxies",
+    "tng",
+    "sage",
+    "shark",
+    "santacruz",
+    "millennium",
+    "universemachine",
+    "hlist",
+    "table",
+)
 """Each is a module of ``sfhdask.sources.readers`` that defines ``READER``."""
 
 PART_ROWS = 2**18
 """About how many source rows a reader holds at once."""
+
+_VALUES_PER_ROW = 8
 
 LEAVE_OUT = "leave out: "
 """A boolean column named ``LEAVE_OUT + reason`` marks rows to drop and to count."""
@@ -60,6 +72,8 @@ class Source:
     simulation: Simulation
     whole_box: bool = False
     """The parts cover the simulation's box, so its volume is recorded."""
+    volume: float | None = None
+    """In comoving Mpc^3, where the files state their share of the box."""
     is_periodic: bool = True
     """Positions are wrapped into the box. Those of a light cone are not."""
     grid: TimeGrid | None = None
@@ -100,6 +114,11 @@ def row_ranges(n_rows: int, size: int | None = None) -> list[tuple[int, int]]:
     """Cut rows into near-equal (start, stop) ranges of at most ``size``."""
     count = -(-n_rows // (size or PART_ROWS))
     return [(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]
+
+
+def history_rows(n_steps: int) -> int:
+    """How many galaxies' histories a reader holds at once."""
+    return max(1, PART_ROWS * _VALUES_PER_ROW // max(n_steps, _VALUES_PER_ROW))
 
 
 def find_columns(asked: Iterable[str], available: Iterable[str], path: Path | str) -> list[str]:

@@ -1,6 +1,7 @@
 """Open HDF5 inputs."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import h5py
 import numpy as np
 
 from sfhdask.errors import SfhdaskError
+
+_SLAB_VALUES = 2**22
 
 
 @contextlib.contextmanager
@@ -41,4 +44,19 @@ def read_rows(group: h5py.Group, name: str, start: int, stop: int) -> np.ndarray
     if values.size:
         stored.select_hyperslab((start, *[0] * len(shape)), values.shape)
         dataset.read(h5py.h5s.create_simple(values.shape), stored, values)
+    return values
+
+
+def read_at(group: h5py.Group, name: str, rows: np.ndarray) -> np.ndarray:
+    """A dataset's values at these rows, which may repeat and be in any order.
+
+    HDF5 picks single rows slowly, so this reads the slabs around them, one at a time.
+    """
+    dataset = group[name]
+    values = np.empty((len(rows), *dataset.shape[1:]), dataset.dtype.newbyteorder("="))
+    slab = rows // max(1, _SLAB_VALUES // math.prod(dataset.shape[1:]))
+    for number in np.flatnonzero(np.bincount(slab)):
+        these = np.flatnonzero(slab == number)
+        low, high = int(rows[these].min()), int(rows[these].max()) + 1
+        values[these] = read_rows(group, name, low, high).take(rows[these] - low, axis=0)
     return values
