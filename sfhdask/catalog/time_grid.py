@@ -10,6 +10,7 @@ from sfhdask.catalog.schema import require
 from sfhdask.errors import SfhdaskError
 
 YEARS_PER_GYR = 1e9
+MOST_STEPS = 10_000  # a PCA's memory grows as their square, and its time as their cube
 _LATEST_AGE = 1e3  # Gyr; anything later is surely in Myr or years
 
 
@@ -21,6 +22,11 @@ class TimeGrid:
     dt: np.ndarray
 
     def __post_init__(self) -> None:
+        if self.time.size > MOST_STEPS:
+            raise SfhdaskError(
+                f"The histories have {self.time.size:,} time steps, and sfhdask takes up to "
+                f"{MOST_STEPS:,}. Average them over wider steps."
+            )
         steps = np.diff(self.time, prepend=0)
         if not (len(steps) and np.all(steps > 0) and self.time[-1] < _LATEST_AGE):
             raise SfhdaskError(

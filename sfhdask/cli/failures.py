@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import typer
 
+from sfhdask.compute.interrupts import interruptible
 from sfhdask.errors import SfhdaskError
 
 _RESUME = "Run the same command again to carry on from what was finished."
@@ -23,7 +24,7 @@ def reported() -> Iterator[None]:
         return
     on_termination = signal.signal(signal.SIGTERM, signal.default_int_handler)  # at wall time
     try:
-        with warnings.catch_warnings():
+        with interruptible(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             yield
     except KeyboardInterrupt:

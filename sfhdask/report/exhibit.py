@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator
 from matplotlib.transforms import offset_copy
 
-from sfhdask.errors import NotApplicableError
+from sfhdask.errors import NotApplicableError, SfhdaskWarning
 
 _DPI = 120
 _CSS_DPI = 96
@@ -50,7 +50,7 @@ class Picture:
     pdf: bytes | None
 
 
-def picture(draw: Callable[..., Any], *, is_mock: bool, as_pdf: bool) -> Picture | str:
+def picture(draw: Callable[..., Any], title: str, *, is_mock: bool, as_pdf: bool) -> Picture | str:
     """What ``draw(ax=figure)`` makes, or why there is nothing."""
     try:
         with matplotlib.style.context(_STYLE), warnings.catch_warnings():
@@ -68,7 +68,9 @@ def picture(draw: Callable[..., Any], *, is_mock: bool, as_pdf: bool) -> Picture
     except Exception as error:
         if os.environ.get("SFHDASK_DEBUG"):
             raise
-        return f"Drawing it failed ({type(error).__name__}: {error}). The results are unharmed."
+        failure = f"Drawing it failed ({type(error).__name__}: {error}). The results are unharmed."
+        warnings.warn(f'The figure "{title}" is left out. {failure}', SfhdaskWarning, stacklevel=1)
+        return failure
 
 
 def _settle(figure: Figure) -> None:

@@ -55,8 +55,8 @@ class Gallery:
             first, total = view["predictions"]["population"].to_numpy()[[0, -1]]
             caption = caption.format(first=first, total=total)
         draw = functools.partial(exhibit.function, view, **options)
-        drawn = picture(draw, is_mock=self.is_mock, as_pdf=self.as_pdf)
         title = f"{exhibit.title}, sample {sample}" if sample else exhibit.title
+        drawn = picture(draw, title, is_mock=self.is_mock, as_pdf=self.as_pdf)
         if isinstance(drawn, str):
             self.left_out[title] = drawn
             return

@@ -10,7 +10,7 @@ import xarray as xr
 from sfhdask.compute.passes import Passes, finish, together
 from sfhdask.errors import DamagedStoreError, SfhdaskError
 from sfhdask.store.digest import digest
-from sfhdask.store.files import PARTIAL, remove_metadata, remove_partial_files
+from sfhdask.store.files import OUR_PAGE, PARTIAL, holds_ours, remove_metadata, remove_partial_files
 from sfhdask.store.fingerprint import array_digest, changed_variables
 from sfhdask.store.location import PathLike, filesystem, locate
 from sfhdask.store.lock import Lock, locked
@@ -41,17 +41,25 @@ class OutputExistsError(SfhdaskError):
 
 @contextlib.contextmanager
 def claim(
-    path: PathLike, kind: Kind, recipes: Mapping[str, Recipe], *, overwrite: bool = False
+    path: PathLike,
+    kind: Kind,
+    recipes: Mapping[str, Recipe],
+    *,
+    overwrite: bool = False,
+    page: str | None = None,
 ) -> Iterator["Output"]:
     """Lock a store in order to write the groups named in ``recipes``.
 
     Work that an interrupted command left is kept if its recipes are the same. Nothing is removed
-    before the first write, so input that fails earlier costs the old store nothing.
+    before the first write, so input that fails earlier costs the old store nothing. A ``page`` is
+    drawn from the store afterwards, so without it there is work left to do.
     """
     with locked(locate(path)) as lock:
         output = Output(lock, kind, recipes, overwrite=overwrite)
         output.find_pending()
-        if output.is_complete:
+        if page and holds_ours(page, OUR_PAGE):
+            output.derived_files = [page]
+        if output.is_complete and (output.derived_files or not page):
             raise OutputExistsError(output.url)
         try:
             yield output

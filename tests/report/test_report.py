@@ -105,7 +105,8 @@ def test_a_figure_that_fails_is_named_and_costs_no_other(folder, monkeypatch):
     monkeypatch.delenv("SFHDASK_DEBUG", raising=False)
     exhibit = Exhibit("broken", "pca", broken, "Broken", "")
     monkeypatch.setitem(history_figures.TOPICS, "Lognormal fits", [exhibit])
-    write_report(folder)
+    with pytest.warns(UserWarning, match='"Broken, sample .*" is left out.*oops'):
+        write_report(folder)
     page = html.unescape((folder / "report.html").read_text())
     assert names_in(page) == ["pca"]
     assert "Broken, sample main" in page and "Drawing it failed (KeyError: 'oops')" in page
