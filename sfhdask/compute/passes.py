@@ -21,6 +21,7 @@ from dask.system import CPU_COUNT
 from dask.utils import ensure_dict
 
 from sfhdask.compute.fusion import fuse_chunks, label
+from sfhdask.compute.interrupts import interruptible
 from sfhdask.compute.nodes import List, Task, TaskRef
 from sfhdask.compute.progress import current_client, showing_progress
 from sfhdask.errors import SfhdaskError
@@ -32,6 +33,10 @@ Result_co = TypeVar("Result_co", covariant=True)
 Arguments = ParamSpec("Arguments")
 
 Passes = Generator[Any, Any, Result]
+
+
+class LostClusterError(SfhdaskError):
+    """The machines failed and not the input, so the work done so far is worth keeping."""
 
 
 def one_pass(work: Any) -> Passes[Any]:
@@ -46,7 +51,7 @@ def compute(work: Any) -> Any:
 def finish(passes: Passes[Result]) -> Result:
     """Run an analysis to its end, showing progress if that takes a while."""
     answer = None
-    with showing_progress() as progress:
+    with interruptible(), showing_progress() as progress:
         while True:
             try:
                 work = passes.send(answer)
@@ -82,14 +87,14 @@ def _explaining_lost_machines() -> Iterator[None]:
     try:
         yield
     except CancelledError:
-        raise SfhdaskError(
+        raise LostClusterError(
             "The Dask scheduler was lost, or cancelled the work. Check that it is running, "
             "then run the same command again."
         ) from None
     except Exception as error:
         if type(error).__name__ != "KilledWorker":  # by name, as distributed is slow to import
             raise
-        raise SfhdaskError(
+        raise LostClusterError(
             "Workers died repeatedly on one task, most often for lack of memory or at their wall "
             "time. Give each more, then run the same command again."
         ) from None
