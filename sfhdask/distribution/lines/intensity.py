@@ -14,7 +14,9 @@ _MPC = 1e6 * _PARSEC
 _JANSKY = 1e-26
 
 LUMINOSITY_UNITS = ("Lsun", "erg/s", "K km/s pc2")
-INTENSITY_UNITS = ("Jy/sr", "uK")
+POWER_UNITS = {"Jy/sr": "Jy2 Mpc3/sr2", "uK": "uK2 Mpc3"}
+INTENSITY_UNITS = tuple(POWER_UNITS)
+WAVENUMBER = {"units": "1/Mpc", "long_name": "comoving wavenumber"}
 
 
 def solar_luminosities(units: str, rest_frequency: float) -> float:

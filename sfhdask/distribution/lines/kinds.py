@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -40,7 +40,15 @@ class Line(abc.ABC):
     dust: str = "not stated"
     calibration: str = "not stated"
     """The galaxies and redshifts for which the relation was derived."""
+    calibrated: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """The same in numbers: the lowest and highest "redshift", or value of any property."""
     reference: str = ""
+    h2_includes_helium: bool | None = None
+    """The convention that the relation expects of ``h2_mass``. None converts nothing."""
+    h2_factor: float = 1.0
+    """What ``h2_mass`` is multiplied by first. It is set to suit each catalogue."""
+    caveat: str = ""
+    """Where a use of the relation goes beyond its calibration. It is set for each use."""
 
     def __post_init__(self) -> None:
         checks = {
@@ -49,10 +57,11 @@ class Line(abc.ABC):
             "scatter": (0 <= self.scatter < np.inf, "a number of dex, zero or more"),
             "scatter_preserves": (self.scatter_preserves in ("median", "mean"), "median or mean"),
         }
-        for field, (is_valid, wanted) in checks.items():
+        for option, (is_valid, wanted) in checks.items():
             if not is_valid:
                 raise SfhdaskError(
-                    f"The line {self.name!r} has {field} = {getattr(self, field)!r}. Give {wanted}."
+                    f"The line {self.name!r} has {option} = {getattr(self, option)!r}. "
+                    f"Give {wanted}."
                 )
 
     @property
@@ -62,7 +71,10 @@ class Line(abc.ABC):
 
     def median_luminosity(self, galaxies: Mapping[str, Any], redshift: Any) -> Any:
         """In Lsun, for galaxies with these properties (not their logarithms)."""
-        luminosity = self._relation(galaxies, redshift) * 10**self._log_shift
+        values = {name: galaxies[name].astype(float) for name in self.needs}
+        if "h2_mass" in values:
+            values["h2_mass"] = values["h2_mass"] * self.h2_factor
+        luminosity = self._relation(values, redshift) * 10**self._log_shift
         if isinstance(luminosity, xr.DataArray):  # it would keep a property's labels
             luminosity.attrs = {"units": "Lsun", "long_name": f"median {self.name} luminosity"}
             luminosity.name = "luminosity"
@@ -137,7 +149,7 @@ class PowerLawLine(Line):
     def _relation(self, galaxies: Mapping[str, Any], redshift: Any) -> Any:
         luminosity = 10.0 ** _at(self.intercept, redshift)
         for name, slope in self.slopes.items():
-            luminosity = luminosity * galaxies[name].astype(float) ** _at(slope, redshift)
+            luminosity = luminosity * galaxies[name] ** _at(slope, redshift)
         return luminosity
 
     def _log_median(self, components: Components) -> Normals:
@@ -149,7 +161,8 @@ class PowerLawLine(Line):
                 )
         redshift = components.bins.redshifts[:, None, None]
         slopes = {name: _at(slope, redshift) for name, slope in self.slopes.items()}
-        return components.combination(slopes, _at(self.intercept, redshift) + self._log_shift)
+        shift = self._log_shift + slopes.get("h2_mass", 0) * np.log10(self.h2_factor)
+        return components.combination(slopes, _at(self.intercept, redshift) + shift)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,7 +214,7 @@ class FunctionLine(Line):
         return result @ self.scattered((fine[1:] + fine[:-1]) / 2, edges)
 
     def _relation(self, galaxies: Mapping[str, Any], redshift: Any) -> Any:
-        return self.function({name: galaxies[name].astype(float) for name in self.needs}, redshift)
+        return self.function(galaxies, redshift)
 
     def _sampled(
         self, components: Components, clip: bool

@@ -15,6 +15,8 @@ _CII = 1900.5369
 _CO_1_0 = 115.2712018
 _H_ALPHA = SPEED_OF_LIGHT / 656.461  # the wavelength in vacuum, in nm
 
+_SOLAR_METALLICITY = 0.0134
+
 _NO_GAS_MASS = "no gas mass enters"
 _TRANSPARENT = "none applied: dust hardly attenuates the line"
 
@@ -41,6 +43,7 @@ _RELATIONS = (
         helium=_NO_GAS_MASS,
         dust=_TRANSPARENT,
         calibration="a semi-analytic model with CLOUDY, at redshifts 4 to 8",
+        calibrated={"redshift": (4, 8)},
         reference="Lagache, Cousin & Chatzikos (2018), arXiv:1711.00798",
     ),
     PowerLawLine(  # L_IR = 1e10 SFR and log L_IR = 1.37 log L' - 1.74, solved for L'
@@ -64,9 +67,11 @@ _RELATIONS = (
         intercept=-np.log10(4.35),
         slopes={"h2_mass": 1.0},
         imf="no SFR enters",
-        helium="h2_mass includes helium, a factor of 1.36",
+        helium="the gas mass includes helium, a factor of 1.36",
         dust=_TRANSPARENT,
         calibration="discs like the Milky Way's; too bright below a third to a half of solar Z",
+        calibrated={"gas_metallicity": (_SOLAR_METALLICITY / 3, np.inf)},
+        h2_includes_helium=True,
         reference="Bolatto, Wolfire & Leroy (2013), arXiv:1301.3498",
     ),
     PowerLawLine(
