@@ -1,4 +1,5 @@
 from . import plot as plot
+from .catalog.halo_properties import add_halo_properties as add_halo_properties
 from .catalog.selecting import select_sample as select_sample
 from .catalog.selection import Selection as Selection
 from .catalog.store import open_catalog as open_catalog
@@ -8,6 +9,8 @@ from .distribution.lines.kinds import PowerLawLine as PowerLawLine
 from .distribution.lines.published import LINES as LINES
 from .distribution.mixtures import MixtureStatus as MixtureStatus
 from .distribution.mixtures import fit_mixtures as fit_mixtures
+from .distribution.mocks.cube_power import cube_power_spectrum as cube_power_spectrum
+from .distribution.mocks.cubes import intensity_cube as intensity_cube
 from .distribution.model.cgpd import CGPD as CGPD
 from .distribution.predictions import predict as predict
 from .errors import SfhdaskError as SfhdaskError

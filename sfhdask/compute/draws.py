@@ -29,6 +29,11 @@ class Stream(IntEnum):
 
     MOCK_PLACES = 200
 
+    DONORS = 300
+    DONOR_CHOICE = 301
+    CUBE_SCATTER = 302
+    VALIDATION = 303
+
 
 def stream_key(seed: int, stream: int) -> int:
     """The key of a stream for ``kernels.hashing``."""
