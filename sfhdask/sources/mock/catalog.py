@@ -13,7 +13,7 @@ from sfhdask.catalog.schema import GROUPS, SCHEMAS, Group
 from sfhdask.catalog.store import default_chunk_rows, write_catalog
 from sfhdask.compute.columns import lazy_columns
 from sfhdask.errors import SfhdaskError, suggest
-from sfhdask.sources.mock.galaxies import N_STEPS, MockGroup, time_grid
+from sfhdask.sources.mock.galaxies import MADE, N_STEPS, MockGroup, time_grid
 from sfhdask.sources.mock.halos import CENTRAL_SHARE, COSMOLOGY, HALO_DENSITY, Halos, least_mass
 from sfhdask.store.location import PathLike
 from sfhdask.store.output import claim
@@ -118,7 +118,7 @@ def _mock_group(
         options={"seed": seed},
     ).to_attrs()
     attrs |= RowCounts.listing({halos.redshift: halos.n_rows for halos in snapshots}).to_attrs()
-    schema = Schema(*(v for v in SCHEMAS[group].values() if v.name != "weight"))
+    schema = Schema(*(v for v in SCHEMAS[group].values() if v.name in MADE))
     columns = lazy_columns(
         MockGroup(snapshots, seed, with_histories, volume ** (1 / 3)),
         schema,

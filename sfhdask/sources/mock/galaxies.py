@@ -17,6 +17,8 @@ N_STEPS = 48
 # In the kernel's order.
 _FINAL = "stellar_mass halo_mass sfr cold_gas_mass h2_mass radius gas_metallicity"
 _HISTORIES = "sfr_main sfr_full halo_mass_history stellar_mass_history"
+_OTHERS = "galaxy_id redshift host_halo_mass is_central host_id satellite_history"
+MADE = {*f"{_FINAL} {_HISTORIES} {_OTHERS}".split(), *POSITIONS, *VELOCITIES, "time", "dt"}
 
 
 def time_grid(redshift: float) -> TimeGrid:
