@@ -1,0 +1,38 @@
+"""The mock to beat: give each halo the galaxies of the most similar one that is known."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from sfhdask.catalog.halo_properties import LOG_COLUMN, as_feature
+from sfhdask.catalog.schema import POSITIONS
+from sfhdask.distribution.validation.parts import HOST, Part
+from sfhdask.store.pieces import Columns
+
+
+def halo_features(hosts: Columns, definitions: Mapping[str, str]) -> np.ndarray:
+    """Mass and the other properties as (halo, feature), with NaN for any that is unusable."""
+    definitions = {"host_halo_mass": LOG_COLUMN, **definitions}
+    return np.column_stack([as_feature(how, hosts[name]) for name, how in definitions.items()])
+
+
+def copy_nearest(known: Part, hosts: Columns, definitions: Mapping[str, str], seed: int) -> Columns:
+    """Galaxies for those ``hosts`` that have every property, placed as they were in their own."""
+    from scipy.spatial import KDTree
+
+    random = np.random.default_rng(seed)
+    theirs, ours = (halo_features(each, definitions) for each in (known.hosts, hosts))
+    lenders, takers = (np.flatnonzero(np.isfinite(f).all(axis=1)) for f in (theirs, ours))
+    scale = np.maximum(theirs[lenders].std(axis=0), 1e-6)
+    # Masses come in whole particles. Without a nudge, one halo would lend to all of its mass.
+    theirs, ours = (f / scale + random.normal(0, 1e-4, f.shape) for f in (theirs, ours))
+    nearest = lenders[KDTree(theirs[lenders]).query(ours[takers])[1]]
+
+    starts = np.searchsorted(known.galaxies[HOST], np.arange(len(theirs) + 1))
+    counts = np.diff(starts)[nearest]
+    rows = np.arange(counts.sum()) + np.repeat(starts[nearest] - counts.cumsum() + counts, counts)
+    copies = {name: values[rows] for name, values in known.galaxies.items()}
+    lender, copies[HOST] = copies[HOST], np.repeat(takers, counts)
+    for name in set(POSITIONS).intersection(copies):
+        copies[name] = copies[name] - known.hosts[name][lender] + hosts[name][copies[HOST]]
+    return copies
