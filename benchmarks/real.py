@@ -18,7 +18,12 @@ def real_histories():
     with tempfile.TemporaryDirectory() as folder:
         files = sorted(TREES.glob("SA_galtree_*"))
         catalog = sfhdask.ingest(
-            "lgalaxies", files, out=f"{folder}/c.zarr", simulation="MRscPlanck1", snapshots="11:58"
+            "lgalaxies",
+            files,
+            out=f"{folder}/c.zarr",
+            simulation="MRscPlanck1",
+            snapshots="11:58",
+            disrupted=True,
         )
         histories = catalog["histories"].to_dataset()[["sfr_full"]].compute()
     best = pd.read_csv(TREES / "expected_fits.csv", index_col="galaxy_id")["d2_full"]

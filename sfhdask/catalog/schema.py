@@ -35,6 +35,8 @@ POPULATION = Schema(
     _property("stellar_mass", "Msun", "stellar mass"),
     _property("halo_mass", "Msun", "mass of the galaxy's own halo"),
     _property("host_halo_mass", "Msun", "mass of the host halo"),
+    _property("halo_vmax", "km/s", "maximum circular velocity of the galaxy's own halo"),
+    _property("halo_spin", "1", "Bullock's spin parameter of the galaxy's own halo"),
     _property("sfr", "Msun/yr", "star formation rate"),
     Variable("is_central", "1", "is the central galaxy of its host halo", dtype="bool"),
     _property("cold_gas_mass", "Msun", "cold gas mass"),
@@ -57,6 +59,7 @@ HISTORIES = POPULATION.extended(
     _history("particle_count_history", "1", "star particles born in the step", "int32"),
     _history("metallicity_history", "1", "mean metal mass fraction of stars formed in the step"),
     _history("halo_mass_history", "Msun", "halo mass of the main progenitor"),
+    _history("peak_halo_mass_history", "Msun", "largest halo mass of the main progenitor so far"),
     _history("stellar_mass_history", "Msun", "stellar mass of the main progenitor"),
     _history("satellite_history", "1", "the main progenitor is a satellite", "bool"),
 )

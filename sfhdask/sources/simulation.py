@@ -38,7 +38,7 @@ class Simulation(Options):
     resolved_stellar_mass: pydantic.PositiveFloat | None = None
     """Msun."""
     n_files: pydantic.PositiveInt | None = None
-    """How many halo tree files, and so semi-analytic output files, cover the box."""
+    """How many halo tree files cover the box."""
     scale_factors: tuple[float, ...] | None = None
     """Of each snapshot, from snapshot 0 on."""
 

@@ -1,8 +1,10 @@
-"""Mock merger trees, written in the layouts of L-Galaxies, SAGE and IllustrisTNG."""
+"""Mock merger trees, written in the layouts of L-Galaxies, its database, SAGE and IllustrisTNG."""
 
 import h5py
 import numpy as np
+import pandas as pd
 
+from sfhdask.sources.readers.sage.files import LAYOUT
 from sfhdask.sources.simulation import presets
 
 TNG = presets()["TNG100-1"]
@@ -46,6 +48,13 @@ def with_values(forest, rng):
     return forest | values | {"central": rng.random(size) < 0.7}
 
 
+def with_disruptions(forest, seed=0):
+    """Some of the galaxies that merge are disrupted instead."""
+    rows, descendant = np.arange(len(forest["snapshot"])), forest["descendant"]
+    merges = (descendant >= 0) & (descendant != rows - 1)
+    return forest | {"disrupted": merges & (np.random.default_rng(seed).random(len(rows)) < 0.4)}
+
+
 def repeated(forest, times):
     """Many copies of a forest, with values of their own."""
     size = len(forest["snapshot"])
@@ -72,7 +81,8 @@ def follow_links(forest, root, ages, *, instantaneous):
             ends = [sfr[child], sfr[row] if child == forest["first_progenitor"][row] else 0]
             for skipped in range(snapshot[child] + 1, snapshot[row]) if instantaneous else ():
                 full[skipped] += np.interp(ages[skipped], ages[snapshot[[child, row]]], ends)
-            visit(child)
+            if not ("disrupted" in forest and forest["disrupted"][child]):
+                visit(child)
             child = forest["next_progenitor"][child]
 
     visit(root)
@@ -90,6 +100,15 @@ def follow_links(forest, root, ages, *, instantaneous):
     return {"sfr_main": mean(main), "sfr_full": mean(full), "stars": along(forest["stars"])}
 
 
+def follow_descendants(forest, row, snapshot):
+    """The row that this one has become by a snapshot, or -1."""
+    while row >= 0 and forest["snapshot"][row] < snapshot:
+        row = (
+            -1 if "disrupted" in forest and forest["disrupted"][row] else forest["descendant"][row]
+        )
+    return row if row >= 0 and forest["snapshot"][row] == snapshot else -1
+
+
 def write_lgalaxies_trees(path, forest, dtype, first_id=0, simulation="MRscPlanck1", order=None):
     ids, records = ids_of(forest, first_id), np.zeros(len(forest["snapshot"]), dtype)
     fields = {
@@ -103,6 +122,7 @@ def write_lgalaxies_trees(path, forest, dtype, first_id=0, simulation="MRscPlanc
         "SnapNum": forest["snapshot"],
         "Redshift": 1 / np.take(presets()[simulation]["scale_factors"], forest["snapshot"]) - 1,
         "Type": ~forest["central"],
+        "DisruptOn": forest.get("disrupted", 0),
         "Sfr": forest["sfr"],
         "StellarMass": forest["stars"],
         "DiskMass": forest["stars"],
@@ -116,6 +136,71 @@ def write_lgalaxies_trees(path, forest, dtype, first_id=0, simulation="MRscPlanc
         header = np.array([1, dtype.itemsize, len(records)], "<i4").tobytes()
         file.write(header.ljust(dtype.itemsize, b"\0"))
         (records if order is None else records[order]).tofile(file)
+
+
+def millennium_rows(forest, first_id=0):
+    """The database's table for MRscPlanck1."""
+    ids, scale_factors = ids_of(forest, first_id), presets()["MRscPlanck1"]["scale_factors"]
+    columns = {
+        "galaxyID": ids["own"],
+        "lastProgenitorId": ids["last_progenitor"],
+        "mainLeafId": ids["main_leaf"],
+        "descendantId": ids["descendant"],
+        "snapnum": forest["snapshot"],
+        "redshift": 1 / np.take(scale_factors, forest["snapshot"]) - 1,
+        "type": (~forest["central"]).astype(int),
+        "stellarMass": forest["stars"],
+        "mvir": forest["mass"],
+        "centralMvir": forest["host_mass"],
+        "sfr": forest["sfr"],
+        "disruptionOn": np.asarray(forest.get("disrupted", 0), int),
+    }
+    return pd.DataFrame(columns)
+
+
+def millennium_dump(rows, end="#OK\n"):
+    columns = "".join(f"#COLUMN {i} name={n} JDBC_TYPE=7\n" for i, n in enumerate(rows, 1))
+    query = f"#OK\n#SQL= select {', '.join(rows)}\n# from a..b\n#QUERYTIMEOUT 420 sec\n"
+    return query + columns + rows.to_csv(index=False) + end
+
+
+def sage_indices(forest):
+    """A galaxy keeps its index along its branch."""
+    return (np.cumsum(forest["descendant"] < 0) - 1) * 10**9 + forest["main_leaf"]
+
+
+def sage_snapshots(forest):
+    """The binary records of each of the 64 Millennium snapshots. No rate spans a skipped step."""
+    snapshot, descendant, index = forest["snapshot"], forest["descendant"], sage_indices(forest)
+    place = pd.Series(index).groupby([snapshot, index // 10**9]).cumcount().to_numpy()
+    merges = (descendant >= 0) & (index[descendant] != index)
+    fields = {
+        "SnapNum": snapshot,
+        "GalaxyIndex": index,
+        "Type": ~forest["central"],
+        "mergeType": np.where(forest.get("disrupted", False), 4, merges),
+        "mergeIntoID": np.where(merges, place[descendant], -1),
+        "mergeIntoSnapNum": np.where(merges, snapshot[descendant], -1),
+        "SfrDisk": forest["sfr"] * 0.75,
+        "SfrBulge": forest["sfr"] * 0.25,
+        "StellarMass": forest["stars"],
+        "Mvir": forest["mass"],
+        "CentralMvir": forest["host_mass"],
+    }
+    records = np.zeros(len(index), LAYOUT.dtype)
+    for name, values in fields.items():
+        records[name] = values
+    return {number: records[snapshot == number] for number in range(64)}
+
+
+def write_sage_binary(folder, snapshots, task=0):
+    """One task's files of a Millennium run."""
+    scale_factors = presets()["Millennium"]["scale_factors"]
+    trees = np.unique(np.concatenate([r["GalaxyIndex"] for r in snapshots.values()]) // 10**9)
+    for snapshot, records in snapshots.items():
+        tree = np.searchsorted(trees, records["GalaxyIndex"] // 10**9)
+        path = folder / f"model_z{1 / scale_factors[snapshot] - 1:.3f}_{task}"
+        write_snapshot(path, records, np.bincount(tree, minlength=len(trees)))
 
 
 def write_snapshot(path, records, tree_sizes=None):

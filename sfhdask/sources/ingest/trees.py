@@ -13,7 +13,7 @@ from sfhdask.sources.ingest.options import IngestOptions
 from sfhdask.sources.ingest.source import Batch, row_ranges
 from sfhdask.sources.simulation import Steps
 from sfhdask.store.pieces import Columns
-from sfhdask.store.scratch import select
+from sfhdask.store.scratch import concatenate, select
 
 
 @dataclass(frozen=True)
@@ -153,8 +153,13 @@ def tree_batch(
     *,
     path: Path,
     instantaneous: bool,
+    present: int | None = None,
 ) -> Batch:
-    """The population in a file's ``own`` rows, and the histories that end among them."""
+    """The population in a file's ``own`` rows, and the histories that end among them.
+
+    ``present`` is the snapshot of z = 0, if the trees reach it. Histories that end before it get
+    their ``descendant_id``.
+    """
     links, rows = read(own.start, own.stop)
     if len(disordered := np.flatnonzero(links.node[1:] <= links.node[:-1])):
         raise broken_link(
@@ -172,7 +177,58 @@ def tree_batch(
         histories = walk_trees(
             links, rows, steps, path=path, instantaneous=instantaneous, more=more
         )
+        if present is not None and steps.last < present:
+            earlier = _ancestry(read, own.start, links, present, path)
+            found = descendant_ids([*earlier, (links, rows)], steps.last, present)
+            histories["descendant_id"] = found[len(found) - len(histories["galaxy_id"]) :]
     return Batch(population, histories)
+
+
+def _ancestry(
+    read: Callable[[int, int], tuple[Links, Columns]],
+    row: int,
+    links: Links,
+    present: int,
+    path: Path,
+) -> list[tuple[Links, Columns]]:
+    """The descendants of a block's first row up to z = 0, which lie before it, in ID order."""
+    chain: list[tuple[Links, Columns]] = []
+    while links.snapshot[0] < present and links.descendant is not None:
+        node, wanted = int(links.node[0]), int(links.descendant[0])
+        if wanted < 0:
+            break
+        row -= node - wanted  # a tree's IDs have no gaps
+        if wanted >= node or row < 0 or (block := read(row, row + 1))[0].node[0] != wanted:
+            raise broken_link(path, f"the descendant of the row with ID {node} is not in its tree")
+        chain.insert(0, block)
+        links = block[0]
+    return chain
+
+
+def descendant_ids(
+    blocks: Iterable[tuple[Links, Columns]], snapshot: int, present: int
+) -> np.ndarray:
+    """For each row at ``snapshot``, the galaxy at ``present`` whose full history holds it, or -1.
+
+    The blocks are in ID order. Of the later rows, they need those at ``present`` and the pruned.
+    """
+
+    def needed(links: Links, rows: Columns) -> Columns:
+        pruned = np.zeros(len(links.node), bool) if links.pruned is None else links.pruned
+        pruned = pruned & (links.snapshot >= snapshot) & (links.snapshot < present)
+        columns = {"id": rows["galaxy_id"], "node": links.node, "snapshot": links.snapshot}
+        columns |= {"last": links.last_progenitor, "leaf": links.main_leaf, "pruned": pruned}
+        return select(columns, pruned | (links.snapshot == snapshot) | (links.snapshot == present))
+
+    rows = concatenate([needed(*block) for block in blocks])
+    node, position = rows["node"], np.arange(len(rows["node"]))
+    # Depth first, a row can only belong to the last z = 0 galaxy before it.
+    owner = np.maximum.accumulate(np.where(rows["snapshot"] == present, position, -1))
+    is_inside = (owner >= 0) & (node <= rows["last"][owner])
+    is_cut = rows["pruned"] & (node > rows["leaf"][owner])
+    cut_to = np.maximum.accumulate(np.where(is_cut, rows["last"], -1))
+    found = np.where(is_inside & (node > cut_to), rows["id"][owner], -1)
+    return found[rows["snapshot"] == snapshot]
 
 
 def are_disjoint(spans: Iterable[tuple[float, float]]) -> bool:
@@ -184,4 +240,11 @@ def broken_link(path: Path | str, cause: str) -> SfhdaskError:
     return SfhdaskError(
         f"{path} has a broken tree link: {cause}. The file is damaged or was cut or filtered, so "
         "fetch it again."
+    )
+
+
+def unmarked_disruptions(path: Path | str, flag: str) -> SfhdaskError:
+    return SfhdaskError(
+        f"{path} lacks {flag}, which marks the disrupted satellites that full histories leave "
+        f"out. Get the data with {flag}, or count every progenitor with --disrupted."
     )

@@ -28,7 +28,7 @@ class RecordFile:
 
     @property
     def number(self) -> int | None:
-        """Which of the simulation's tree files this one was made from, if its name says."""
+        """The number that ends its name: a tree file's in L-Galaxies, and a task's in SAGE."""
         match = re.search(r"_([0-9]+)$", self.path.name)
         return int(match[1]) if match else None
 
@@ -140,7 +140,14 @@ def header_integers(path: Path, count: int) -> list[int]:
 def covers_box(
     files: Iterable[tuple[Path, int | None, float]], simulation: Simulation, options: IngestOptions
 ) -> bool:
-    """Whether each redshift has all the box's files, given each file's number and redshift."""
+    """Whether each redshift has a file for each of the box's tree files."""
+    return file_numbers(files, options) == set(range(simulation.n_files or 0))
+
+
+def file_numbers(
+    files: Iterable[tuple[Path, int | None, float]], options: IngestOptions
+) -> set[int | Path] | None:
+    """From each file's number and redshift, the numbers that every redshift has, if they agree."""
     by_redshift: dict[float, dict[int | Path, Path]] = {}
     for path, number, redshift in files:
         seen = by_redshift.setdefault(redshift, {})
@@ -156,8 +163,8 @@ def covers_box(
             f"Some snapshots have {min(counts)} files and others {max(counts)}, so no one volume "
             "fits them all. Give the same files for each snapshot, or leave out --volume."
         )
-    whole = set(range(simulation.n_files or 0))
-    return all(seen.keys() == whole for seen in by_redshift.values())
+    sets = {frozenset(seen) for seen in by_redshift.values()}
+    return set(*sets) if len(sets) == 1 else None
 
 
 def truncated(path: Path, symptom: str) -> SfhdaskError:

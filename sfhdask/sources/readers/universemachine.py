@@ -36,10 +36,14 @@ _MOTION = dict(zip([*POSITIONS, *VELOCITIES], ["X", "Y", "Z", "VX", "VY", "VZ"],
 _BLOCKS = {
     "sfr_full": "SFH",
     "sfr_main": "SFR_main_progenitor",
-    "halo_mass_history": "M_main_progenitor",
+    "peak_halo_mass_history": "M_main_progenitor",
     "stellar_mass_history": "SM_main_progenitor",
 }
+_TRACKS = {*_BLOCKS, "halo_mass_history"}
 _CHUNK = re.compile(r"sfh_catalog_[\d.]+?\.(\d+)\.txt(\.gz|\.bz2)?", re.IGNORECASE)
+_SMALLEST_CELL = 20  # Mpc/h; no void is empty on this scale
+_FEWEST_IN_CELL = 100  # on average, for an empty cell to mean anything
+_MOST_CELLS = 16  # along a side; the chunks of a box are larger than these
 
 
 class _Catalog(TextTable):
@@ -82,10 +86,11 @@ def _plan(files: list[Path], options: MappingOptions, scratch: Scratch) -> Sourc
     steps = None
     if options.wants("histories"):
         steps = Steps(options.snapshot_range[0], last, simulation.age(1 / scales - 1))
+    n_chunks = 1 + max(max(_chunks(catalogs), default=-1) for catalogs in by_snapshot.values())
 
     parts = []
     for snapshot, catalogs in sorted(by_snapshot.items()):
-        _check(catalogs, scales, options)
+        _check(catalogs, scales, n_chunks, options)
         its_steps = steps if snapshot == last else None
         mappings = [_mapping(catalog, options, simulation, its_steps) for catalog in catalogs]
         reads = [
@@ -94,6 +99,8 @@ def _plan(files: list[Path], options: MappingOptions, scratch: Scratch) -> Sourc
             for part in mapping.parts()
         ]
         batches = spill_all(f"parse-{snapshot}", reads, scratch)
+        if snapshot == last and options.covers_box and mappings[0].fields.keys() >= {*POSITIONS}:
+            _check_filled(batches, catalogs, simulation, scratch)
         hosts = [functools.partial(_halos, batch) for batch in batches]
         parts += [
             Part(batch.path, functools.partial(_galaxies, batch, its_steps))
@@ -110,22 +117,55 @@ def _plan(files: list[Path], options: MappingOptions, scratch: Scratch) -> Sourc
     )
 
 
-def _check(catalogs: list[_Catalog], scales: np.ndarray, options: MappingOptions) -> None:
+def _chunks(catalogs: list[_Catalog]) -> set[int]:
+    matches = [_CHUNK.fullmatch(Path(catalog.path).name) for catalog in catalogs]
+    return {int(match[1]) for match in matches if match}
+
+
+def _check(
+    catalogs: list[_Catalog], scales: np.ndarray, n_chunks: int, options: MappingOptions
+) -> None:
     for catalog in catalogs:
         if not np.allclose(catalog.scales, scales[: len(catalog.scales)], rtol=1e-5):
             raise SfhdaskError(
                 f"{catalog.path} lists other scale factors than the other files. Ingest the files "
                 "of one simulation at a time."
             )
-    matches = [_CHUNK.fullmatch(Path(catalog.path).name) for catalog in catalogs]
-    found = {int(match[1]) for match in matches if match}
-    missing = sorted(set(range(max(found, default=0))) - found)
-    if missing and not options.allow_partial:
+    found = _chunks(catalogs)
+    missing = sorted(set(range(n_chunks)) - found)
+    if found and missing and not options.allow_partial:
         raise SfhdaskError(
             f"Found {len(found)} files like {catalogs[0].path}, and expected at least "
-            f"{max(found) + 1}: the chunks {listing(missing)} are missing. Fetch them, or read "
+            f"{n_chunks}: the chunks {listing(missing)} are missing. Fetch them, or read "
             "what is there with --allow-partial."
         )
+
+
+def _check_filled(
+    batches: list[Spilled], catalogs: list[_Catalog], simulation: Simulation, scratch: Scratch
+) -> None:
+    """No file says how many chunks there are, but missing last ones leave a hole in the box."""
+    assert simulation.box_size is not None
+    n_rows = sum(batch.piece[2] for batch in batches)
+    limits = simulation.box_size / _SMALLEST_CELL, np.cbrt(n_rows / _FEWEST_IN_CELL), _MOST_CELLS
+    if (n_cells := int(min(limits))) < 2:
+        return
+    count = functools.partial(_count_in_cells, simulation.box_size / simulation.little_h, n_cells)
+    counts = scratch.map("cells", count, batches, np.asarray)
+    if empty := np.count_nonzero(counts < 0.01 * counts.mean()):
+        raise SfhdaskError(
+            f"The {len(catalogs)} files like {catalogs[0].path} leave at least "
+            f"{empty / counts.size:.1%} of the box empty, so the last chunks are missing or "
+            "--box-size is wrong. Fetch them, or read what is there with --allow-partial."
+        )
+
+
+def _count_in_cells(side: float, n_cells: int, batch: Spilled, _: object) -> list[int]:
+    rows = read_piece(batch.piece, names=POSITIONS)
+    places = np.stack([rows[name] for name in POSITIONS])
+    cells = np.floor(places[:, np.isfinite(places).all(axis=0)] * (n_cells / side)).astype(int)
+    flat = np.ravel_multi_index(tuple(cells), (n_cells,) * 3, mode="wrap")
+    return np.bincount(flat, minlength=n_cells**3).tolist()
 
 
 def _mapping(
@@ -134,8 +174,10 @@ def _mapping(
     column = _SCALARS | {n: c for n, c in _MOTION.items() if catalog.find(c)} | options.column
     if steps:
         present = {n: block for n, block in _BLOCKS.items() if catalog.find(f"{block}_0")}
+        if column["halo_mass"].lower() == "mpeak" and "peak_halo_mass_history" in present:
+            present["halo_mass_history"] = present.pop("peak_halo_mass_history")
         column = {n: f"{block}_0:{block}_{steps.last}" for n, block in present.items()} | column
-    unit = {name: _VARIABLES[name].units for name in column if name in _SCALARS | _BLOCKS}
+    unit = {name: _VARIABLES[name].units for name in column if name in {*_SCALARS, *_TRACKS}}
     unit |= {name: "Mpc/h" for name in POSITIONS if name in column}
     unit |= {name: "km/s" for name in VELOCITIES if name in column}
     given = options.model_copy(update={"column": column, "unit": unit | options.unit})
@@ -155,7 +197,7 @@ def _galaxies(batch: Spilled, steps: Steps | None) -> Iterator[Batch]:
     is_central = rows["is_central"] = rows["host_id"] < 0
     hosts = rows.get("host_halo_mass", np.nan)
     rows["host_halo_mass"] = np.where(is_central, rows["halo_mass"], hosts)
-    tracks = {name: rows.pop(name) for name in _BLOCKS if name in rows}
+    tracks = {name: rows.pop(name) for name in sorted(_TRACKS) if name in rows}
     if steps is None:
         yield Batch(rows)
         return

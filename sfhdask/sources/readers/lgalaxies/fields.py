@@ -35,6 +35,7 @@ _OTHERS = (
     "MetalsColdGas",
     "H2fraction",
     "StellarHalfMassRadius",
+    "Vmax",
     "Pos",
     "Vel",
 )
@@ -51,6 +52,8 @@ def galaxies(fields: Mapping[str, np.ndarray], h: float) -> Columns:
     columns = {n: scaled(fields[f], GADGET_MASS / h) for n, f in _MASSES.items() if f in fields}
     if "Sfr" in fields:
         columns["sfr"] = fields["Sfr"]
+    if "Vmax" in fields:
+        columns["halo_vmax"] = fields["Vmax"]
     if "Type" in fields:
         columns["is_central"] = fields["Type"] == 0
     if {"ColdGas", "H2fraction"} <= fields.keys():
@@ -68,13 +71,18 @@ def galaxies(fields: Mapping[str, np.ndarray], h: float) -> Columns:
     return columns | motion(fields, "Pos", "Vel", 1 / h)
 
 
+def h2_includes_helium(available: Collection[str]) -> bool | None:
+    """H2fraction is a share of ColdGas, which is of all elements."""
+    return True if "H2fraction" in available else None
+
+
 def meanings(available: Collection[str]) -> dict[str, Any]:
     """How the derived variables were made, for the store's record."""
     notes = {"radius": "mass-weighted mean of the disk's and bulge's half-mass radii"}
     if "StellarHalfMassRadius" in available:
         notes["radius"] = "StellarHalfMassRadius"
     if "H2fraction" in available:
-        notes["h2_mass"] = "ColdGas x H2fraction, with helium"
+        notes["h2_mass"] = "ColdGas x H2fraction"
     return notes
 
 
@@ -88,14 +96,23 @@ def check_files(files: Sequence[RecordFile], needed: Sequence[str], extra: list[
                 f"{first.path} and {file.path} have different layouts, so different builds wrote "
                 "them. Ingest them separately."
             )
-    masses = first.sample("Type", "StellarMass", "DiskMass", "BulgeMass")
-    if len(masses) == 4:
-        with np.errstate(all="ignore"):
-            parts, whole = masses["DiskMass"] + masses["BulgeMass"], masses["StellarMass"]
-            disagree = ~np.isclose(parts, whole, rtol=0.01, atol=0)
-        if np.count_nonzero(disagree) > np.count_nonzero(whole) / 2:
-            raise first.misread(
-                "StellarMass is not DiskMass + BulgeMass, which also happens in a build with "
-                "FIX_OUTPUT_UNITS, whose units cannot be told"
-            )
+        _check_units(file)
     return find_columns(extra, first.layout.names, first.path)
+
+
+def _check_units(file: RecordFile) -> None:
+    """FIX_OUTPUT_UNITS divides the disk's and the bulge's mass by h, but not their sum."""
+    masses = file.sample("Type", "StellarMass", "DiskMass", "BulgeMass")
+    if len(masses) < 4:
+        return
+    with np.errstate(all="ignore"):
+        parts, whole = masses["DiskMass"] + masses["BulgeMass"], masses["StellarMass"]
+        ratios = (whole / parts)[(whole != 0) | (parts != 0)]
+    if not len(ratios) or np.mean(np.abs(ratios - 1) < 0.01) >= 0.5:
+        return
+    if 0.5 < ratios[0] < 1 and np.allclose(ratios, ratios[0], rtol=1e-3):
+        raise SfhdaskError(
+            f"{file.path} is from a build with FIX_OUTPUT_UNITS, which takes h = {ratios[0]:.3g} "
+            "out of some masses and sizes but not others. Run L-Galaxies again without that option."
+        )
+    raise file.misread("StellarMass is not DiskMass + BulgeMass")

@@ -12,7 +12,7 @@ class LGalaxiesOptions(IngestOptions):
         "beside the files, or else the public code's layout.",
     )
     disrupted: bool = Field(
-        True, description="Count disrupted satellites in full histories from trees."
+        False, description="Count disrupted satellites in full histories from trees."
     )
     sfh_bins: File | None = Field(
         None, description="The run's SFH_Bins file, if it is not beside the snapshot files."

@@ -46,7 +46,8 @@ def plan_snapshots(paths: list[Path], options: LGalaxiesOptions, simulation: Sim
     extra = fields.check_files(files, [], options.columns)
     final = min(files, key=lambda f: f.redshift if options.snapshot_range[1] else abs(f.redshift))
     bins = _bins(final, options, simulation) if options.wants("histories") else None
-    options.refuse("disrupted", because="SFH bins hold only the stars that a galaxy has")
+    if options.disrupted:
+        options.refuse("disrupted", because="SFH bins hold only the stars that a galaxy has")
     if bins is None:
         options.refuse("sfh_bins", "recycle_fraction", because="no SFH bins are read")
     numbered = all(file.number is not None for file in files)
@@ -57,7 +58,7 @@ def plan_snapshots(paths: list[Path], options: LGalaxiesOptions, simulation: Sim
         read = functools.partial(_read, file, first_id, simulation, extra, own_bins)
         if own_bins or options.wants("population"):
             parts += [Part(file.path, functools.partial(read, *r)) for r in row_ranges(file.rows)]
-    choices = fields.meanings(final.layout.names) | {"disrupted": False}
+    choices = fields.meanings(final.layout.names)
     return Source(
         parts,
         simulation,
@@ -65,6 +66,7 @@ def plan_snapshots(paths: list[Path], options: LGalaxiesOptions, simulation: Sim
         grid=bins.grid if bins else None,
         no_histories=f"histories need SFH bins in the records, and the run's {BINS_FILE} file",
         halo_mass_definition=fields.HALO_MASS_DEFINITION,
+        h2_includes_helium=fields.h2_includes_helium(files[0].layout.names),
         choices=choices | ({"recycle_fraction": bins.recycle_fraction} if bins else {}),
         unique_ids=True,
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sfhdask.sources.ingest.source import Batch, Part, Source, row_ranges
-from sfhdask.sources.ingest.trees import Links, are_disjoint, tree_batch
+from sfhdask.sources.ingest.trees import Links, are_disjoint, tree_batch, unmarked_disruptions
 from sfhdask.sources.readers.lgalaxies import fields
 from sfhdask.sources.readers.lgalaxies.layouts import layouts_for
 from sfhdask.sources.readers.lgalaxies.options import LGalaxiesOptions
@@ -36,12 +36,16 @@ def is_tree_file(path: Path) -> bool:
 
 def plan_trees(paths: list[Path], options: LGalaxiesOptions, simulation: Simulation) -> Source:
     options.refuse("sfh_bins", "recycle_fraction", because="tree files hold rates, not SFH bins")
-    if not options.wants("histories"):
+    if options.disrupted and not options.wants("histories"):
         options.refuse("disrupted", because="no histories are written")
     steps = simulation.steps(*options.snapshot_range)
     layouts = functools.cache(functools.partial(layouts_for, given=options.layout, trees=True))
     files = [_open(path, layouts(path.parent)) for path in paths]
-    needed = [*_LINKS] if options.disrupted else [*_LINKS, "DisruptOn"]
+    needed = [*_LINKS]
+    if options.wants("histories") and not options.disrupted:
+        if "DisruptOn" not in files[0].layout:
+            raise unmarked_disruptions(files[0].path, "DisruptOn")
+        needed.append("DisruptOn")
     extra = fields.check_files(files, needed, options.columns)
     names = {*fields.used_fields(files[0].layout.names), *needed, *extra}
     names |= {"FOFCentralGal"}.intersection(files[0].layout.names)
@@ -65,6 +69,7 @@ def plan_trees(paths: list[Path], options: LGalaxiesOptions, simulation: Simulat
         whole_box=covers_box([(f.path, f.number, 0) for f in files], simulation, options),
         grid=steps.grid,
         halo_mass_definition=fields.HALO_MASS_DEFINITION,
+        h2_includes_helium=fields.h2_includes_helium(files[0].layout.names),
         choices=fields.meanings(names) | {"snapshots": f"{steps.first}:{steps.last}"},
         unique_ids=are_disjoint(spans),
     )
@@ -132,13 +137,16 @@ class _Trees:
             self.options,
             path=self.file.path,
             instantaneous=False,
+            present=self.simulation.present_snapshot,
         )
 
     def _decode(self, rows: Columns) -> tuple[Links, Columns]:
         ids, snapshot, redshifts = rows["GalID"], rows["SnapNum"], self.simulation.redshifts
         if snapshot.min() < 0 or snapshot.max() >= len(redshifts):
             raise self.file.misread("SnapNum is not one of the simulation's snapshots")
-        pruned = None if self.options.disrupted else rows["DisruptOn"] == 1
+        pruned = (
+            rows["DisruptOn"] == 1 if "DisruptOn" in rows and not self.options.disrupted else None
+        )
         columns = {"galaxy_id": ids + self.id_offset, "redshift": redshifts[snapshot]}
         columns |= fields.galaxies(rows, self.simulation.little_h)
         if "FOFCentralGal" in rows:

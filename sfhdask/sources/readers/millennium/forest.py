@@ -10,7 +10,7 @@ from sfhdask.errors import SfhdaskError
 from sfhdask.sources.ingest.files import listing
 from sfhdask.sources.ingest.options import IngestOptions
 from sfhdask.sources.ingest.source import LEAVE_OUT, Batch
-from sfhdask.sources.ingest.trees import Links, walk_trees
+from sfhdask.sources.ingest.trees import Links, descendant_ids, walk_trees
 from sfhdask.sources.simulation import Steps
 from sfhdask.sources.tables.mapping import Mapping
 from sfhdask.store.pieces import Columns, read_piece
@@ -21,7 +21,7 @@ LINKS = Schema(
     Variable("last_progenitor", "1", "ID that ends the galaxy's tree", dtype="int64"),
     Variable("main_leaf", "1", "ID that ends its main branch", dtype="int64"),
     Variable("descendant", "1", "ID of its descendant", dtype="int64"),
-    Variable("is_disrupted", "1", "any value but zero marks a disrupted galaxy", dtype="float32"),
+    Variable("is_disrupted", "1", "any value but zero marks a disrupted galaxy", dtype="int64"),
 )
 
 RANGE_ROWS = 2**19
@@ -30,17 +30,27 @@ _SAMPLES = 32  # of a piece's IDs, from which the ranges are chosen
 _END = np.iinfo(np.int64).max
 
 
-def spill_sorted(options: IngestOptions, read: tuple[Mapping, range], spill: Spill) -> list[Any]:
+def spill_sorted(
+    options: IngestOptions, present: int | None, read: tuple[Mapping, range], spill: Spill
+) -> list[Any]:
+    """Spill the snapshots asked for, and the later rows that decide descendants at ``present``."""
     pieces = []
     for rows in read[0].read(read[1]):
-        rows = _in_order(select(rows, options.wants_snapshot(rows["snapshot"])))
+        snapshot = rows["snapshot"]
+        is_kept = options.wants_snapshot(snapshot)
+        snapshots = np.unique(snapshot[is_kept])
+        if present is not None:
+            is_between = (snapshot >= options.snapshot_range[0]) & (snapshot < present)
+            is_kept |= (snapshot == present) | (is_between & (rows.get("is_disrupted", 0) != 0))
+        rows = _in_order(select(rows, is_kept))
         if len(ids := rows["galaxy_id"]):
             pieces.append(
                 {
                     "rows": spill.write(rows),
                     "fences": spill.write({"id": ids[::_FENCE_ROWS]}),
                     "samples": ids[np.linspace(0, len(ids) - 1, _SAMPLES).astype(int)],
-                    "snapshots": np.unique(rows["snapshot"]),
+                    "snapshots": snapshots,
+                    "reaches_present": bool(np.any(snapshot == present)),
                 }
             )
     return pieces
@@ -63,15 +73,24 @@ class SortedDump:
     edges: Sequence[int]
     """IDs that occur in the dump, and last one beyond them all."""
     steps: Steps | None
-    allow_partial: bool
+    present: int | None
+    """The snapshot of the descendants, if the histories end before it."""
+    options: IngestOptions
 
     @classmethod
-    def of(cls, pieces: list[tuple[str, Any]], steps: Steps | None, partial: bool) -> "SortedDump":
+    def of(
+        cls,
+        pieces: list[tuple[str, Any]],
+        steps: Steps | None,
+        present: int | None,
+        options: IngestOptions,
+    ) -> "SortedDump":
         samples = np.array([piece["samples"] for _, piece in pieces], np.int64).ravel()
         order = np.argsort(samples)
         weights = np.repeat([piece["rows"][2] / _SAMPLES for _, piece in pieces], _SAMPLES)
         starts = np.unique(np.cumsum(weights[order]) // RANGE_ROWS, return_index=True)[1]
-        return cls(pieces, [*np.unique(samples[order][starts]).tolist(), _END], steps, partial)
+        edges = [*np.unique(samples[order][starts]).tolist(), _END]
+        return cls(pieces, edges, steps, present, options)
 
     @property
     def n_ranges(self) -> int:
@@ -83,13 +102,18 @@ class SortedDump:
 
     def __call__(self, index: int) -> Iterator[Batch]:
         rows, repeats = self._range(index)
-        population = _properties(rows)
+        population, repeats = (
+            _properties(select(block, self.options.wants_snapshot(block["snapshot"])))
+            for block in (rows, repeats)
+        )
         if repeats["galaxy_id"].size:
-            marked = np.arange(len(rows["galaxy_id"]) + len(repeats["galaxy_id"]))
-            population = concatenate([population, _properties(repeats)])
-            population[f"{LEAVE_OUT}repeated rows"] = marked >= len(rows["galaxy_id"])
+            n_own = len(population["galaxy_id"])
+            population = concatenate([population, repeats])
+            population[f"{LEAVE_OUT}repeated rows"] = (
+                np.arange(len(population["galaxy_id"])) >= n_own
+            )
             if "is_central" in population:  # or their halos would be counted twice
-                population["is_central"][len(rows["galaxy_id"]) :] = False
+                population["is_central"][n_own:] = False
         yield Batch(population, self._histories(index, rows, self.steps) if self.steps else None)
 
     def _range(self, index: int) -> tuple[Columns, Columns]:
@@ -123,18 +147,33 @@ class SortedDump:
         )
         if "last_progenitor" not in rows:
             del histories["sfr_full"]
+        if self.present is not None:
+            earlier = self._back_to_present(index)
+            found = descendant_ids([*earlier, (_links(rows), rows)], steps.last, self.present)
+            histories["descendant_id"] = found[len(found) - len(histories["galaxy_id"]) :]
         return histories
+
+    def _back_to_present(self, index: int) -> list[tuple[Links, Columns]]:
+        """From the last z = 0 row before a range on, the rows that decide its descendants."""
+        blocks: list[tuple[Links, Columns]] = []
+        for earlier in reversed(range(index)):
+            rows, _ = self._range(earlier)
+            is_present = rows["snapshot"] == self.present
+            rows = select(rows, is_present | (rows.get("is_disrupted", 0) != 0))
+            blocks.insert(0, (_links(rows), rows))
+            if is_present.any():
+                break
+        return blocks
 
     def _linked(self, index: int, rows: Columns, steps: Steps) -> Iterator[tuple[Links, Columns]]:
         """A range's rows, and then those of later ranges that its last tree runs on into."""
         reach, following = -1, np.append(rows["galaxy_id"][1:], self.edges[index + 1])
         while True:
-            ids, snapshot, leaf = rows["galaxy_id"], rows["snapshot"], rows["main_leaf"]
-            last: Any = rows.get("last_progenitor", leaf)
-            reaches = np.maximum.accumulate(np.where(snapshot == steps.last, last, reach))
+            links = _links(rows)
+            ends = np.where(links.snapshot == steps.last, links.last_progenitor, reach)
+            reaches = np.maximum.accumulate(ends)
             self._check(rows, following, reaches, steps)
-            pruned = rows["is_disrupted"] != 0 if "is_disrupted" in rows else None
-            yield Links(ids, snapshot, last, leaf, pruned=pruned), _properties(rows)
+            yield links, _properties(rows)
             reach, index = int(reaches[-1]), index + 1
             if self.edges[index] > reach:
                 return
@@ -156,13 +195,20 @@ class SortedDump:
                 )
         # Progenitors of the earliest galaxies are rightly absent, even across a skipped snapshot.
         is_cut = (following != ids + 1) & (ids < reaches) & (snapshot > steps.first + 1)
-        if is_cut.any() and not self.allow_partial:
+        if is_cut.any() and not self.options.allow_partial:
             galaxy = ids[is_cut][0]
             raise SfhdaskError(
                 f"{self.label} has a broken tree link: the progenitor with ID {galaxy + 1} is "
                 "missing, so histories would come out low. Give all the files, of a query without "
                 "a cut on mass. Or use --main-only, --only population or --allow-partial."
             )
+
+
+def _links(rows: Columns) -> Links:
+    leaf = rows["main_leaf"]
+    pruned = rows["is_disrupted"] != 0 if "is_disrupted" in rows else None
+    last = rows.get("last_progenitor", leaf)
+    return Links(rows["galaxy_id"], rows["snapshot"], last, leaf, pruned=pruned)
 
 
 def _properties(rows: Columns) -> Columns:

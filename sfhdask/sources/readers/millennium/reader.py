@@ -9,6 +9,7 @@ from pydantic import Field
 from sfhdask.catalog.schema import POSITIONS, VELOCITIES
 from sfhdask.errors import SfhdaskError
 from sfhdask.sources.ingest.source import Part, Reader, Source
+from sfhdask.sources.ingest.trees import unmarked_disruptions
 from sfhdask.sources.readers.millennium.dump import Dump
 from sfhdask.sources.readers.millennium.forest import LINKS, SortedDump, spill_sorted
 from sfhdask.sources.simulation import Simulation, Steps, simulation_for
@@ -33,18 +34,20 @@ _COLUMNS: dict[str, tuple[str, str | None]] = {
     "cold_gas_mass": ("coldGas", _MASS),
     "gas_metal_mass": ("metalsColdGas", _MASS),
     "sfr": ("sfr", "Msun/yr"),
+    "halo_vmax": ("vmax", "km/s"),
     "host_id": ("fofCentralId", None),
     **{name: (name[-1], "Mpc/h") for name in POSITIONS},
     **{name: (f"vel{name[-1].upper()}", "km/s") for name in VELOCITIES},
     "last_progenitor": ("lastProgenitorId", None),
     "main_leaf": ("mainLeafId", None),
     "descendant": ("descendantId", None),
+    "is_disrupted": ("disruptionOn", None),
 }
 
 
 class MillenniumOptions(MappingOptions):
     main_only: bool = Field(False, description="The dump holds main branches alone.")
-    disrupted: bool = Field(True, description="Count disrupted satellites in full histories.")
+    disrupted: bool = Field(False, description="Count disrupted satellites in full histories.")
 
 
 def _plan(files: list[Path], options: MillenniumOptions, scratch: Scratch) -> Source:
@@ -58,15 +61,20 @@ def _plan(files: list[Path], options: MillenniumOptions, scratch: Scratch) -> So
         up_to_now = f"{options.snapshot_range[0]}:{simulation.present_snapshot}"
         options = options.model_copy(update={"snapshots": up_to_now})
     reads = [(mapping, part) for mapping in mappings for part in mapping.parts()]
-    spilled = scratch.map("parse", functools.partial(spill_sorted, options), reads)
+    present = _later_present(fields.keys(), simulation, options)
+    spilled = scratch.map("parse", functools.partial(spill_sorted, options, present), reads)
     pieces = [(m.table.path, p) for (m, _), ps in zip(reads, spilled, strict=True) for p in ps]
     snapshots = sorted({snapshot for _, piece in pieces for snapshot in piece["snapshots"]})
     steps, why_not = _steps(fields.keys(), snapshots, simulation, options)
     if not steps:
-        options.refuse("disrupted", "main_only", because="no histories are written")
-    elif options.main_only:
-        options.refuse("disrupted", because="main branches hold no satellites")
-    forest = SortedDump.of(pieces, steps, options.allow_partial)
+        options.refuse("main_only", because="no histories are written")
+    is_full = steps is not None and "last_progenitor" in fields
+    if options.disrupted and not is_full:
+        options.refuse("disrupted", because="no full histories are written")
+    if is_full and not options.disrupted and "is_disrupted" not in fields:
+        raise unmarked_disruptions(files[0], "disruptionOn")
+    reaches_present = any(piece["reaches_present"] for _, piece in pieces)
+    forest = SortedDump.of(pieces, steps, present if reaches_present else None, options)
     return Source(
         [Part(forest.label, functools.partial(forest, i)) for i in range(forest.n_ranges)],
         simulation,
@@ -77,6 +85,17 @@ def _plan(files: list[Path], options: MillenniumOptions, scratch: Scratch) -> So
         extras=extra_variables(fields, MAPPABLE),
         unique_ids=True,
     )
+
+
+def _later_present(
+    fields: Collection[str], simulation: Simulation, options: MillenniumOptions
+) -> int | None:
+    """The snapshot of z = 0, if histories end before it and their descendants can be told."""
+    last = options.snapshot_range[1]
+    if last is None or not simulation.scale_factors or not options.wants("histories"):
+        return None
+    is_linked = "main_leaf" in fields and ("last_progenitor" in fields or options.main_only)
+    return simulation.present_snapshot if is_linked and last < simulation.present_snapshot else None
 
 
 def _check_columns(dump: Dump, options: MillenniumOptions) -> None:
@@ -99,9 +118,10 @@ def _mapping(dump: Dump, options: MillenniumOptions, simulation: Simulation) -> 
     defaults = dict(_COLUMNS)
     if options.main_only:
         del defaults["last_progenitor"]
-    if not options.disrupted:
-        given = {"is_disrupted": "disruptionOn"} | options.column
-        options = options.model_copy(update={"column": given})
+    if options.disrupted:
+        del defaults["is_disrupted"]
+        if "is_disrupted" in options.column:
+            options.refuse("disrupted", because="--column maps is_disrupted, which leaves them out")
     fields = map_columns(dump, options, simulation.little_h, defaults, MAPPABLE)
     if "cold_gas_mass" not in fields:
         fields.pop("gas_metal_mass", None)

@@ -17,8 +17,9 @@ from sfhdask.sources.ingest.files import listing
 from sfhdask.sources.ingest.units import GADGET_MASS
 from sfhdask.sources.readers.hdf5 import open_hdf5, read_rows
 from sfhdask.sources.readers.record_layouts import Layout, read_layouts
-from sfhdask.sources.readers.records import SnapshotFile, covers_box
+from sfhdask.sources.readers.records import SnapshotFile, file_numbers
 from sfhdask.sources.readers.sage.galaxies import SageOptions, SnapshotRows
+from sfhdask.sources.readers.sage.input_trees import tasks_cover_box
 from sfhdask.sources.simulation import Simulation, simulation_for
 from sfhdask.store.pieces import Columns
 
@@ -54,6 +55,8 @@ class Run:
     shares: list[dict[int, SnapshotRows]]
     """For each set of trees that SAGE ran on its own, the table of each snapshot."""
     whole_box: bool
+    file_factor: int | None = None
+    """What a tree file's number is multiplied by in GalaxyIndex, if the files say."""
 
 
 def open_binary(paths: list[Path], options: SageOptions) -> Run:
@@ -71,7 +74,8 @@ def open_binary(paths: list[Path], options: SageOptions) -> Run:
             key = file.path if file.number is None else file.number
             shares.setdefault(key, {})[file.snapshot] = file
     chosen = [f for f in files if f.snapshot is None or options.wants_snapshot(f.snapshot)]
-    whole_box = covers_box([(f.path, f.number, f.redshift) for f in chosen], simulation, options)
+    tasks = file_numbers([(f.path, f.number, f.redshift) for f in chosen], options)
+    whole_box = tasks is not None and tasks_cover_box(chosen, tasks, simulation.n_files)
     return Run(simulation, list(shares.values()), whole_box)
 
 
@@ -110,6 +114,7 @@ def open_hdf5_run(paths: list[Path], options: SageOptions) -> Run:
             headers.append(_header(file))
             covered += float(file["Header/Runtime"].attrs["frac_volume_processed"])
             n_tree_files = file["Header/Simulation"].attrs.get("num_simulation_tree_files")
+            file_factor = file["TreeInfo"].attrs.get("FileNr_Mulfac")
             shares.append(_groups(path, file))
         if headers[-1] != headers[0] or shares[-1].keys() != shares[0].keys():
             raise SfhdaskError(
@@ -122,7 +127,7 @@ def open_hdf5_run(paths: list[Path], options: SageOptions) -> Run:
         None,
         n_tree_files,
     )
-    return Run(simulation, shares, whole_box)
+    return Run(simulation, shares, whole_box, file_factor)
 
 
 def _parts(path: Path, options: SageOptions) -> list[Path]:

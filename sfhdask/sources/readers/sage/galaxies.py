@@ -27,11 +27,10 @@ _MASSES = {
     "cold_gas_mass": "ColdGas",
 }
 _OTHERS = ("GalaxyIndex", "Type", "SfrDisk", "SfrBulge", "MetalsColdGas")
+_SPIN = "Spinx", "Spiny", "Spinz"
 _OPTIONAL = {
-    "CentralGalaxyIndex",
-    "Pos",
-    "Vel",
-    *(kind + axis for kind in ("Pos", "Vel") for axis in "xyz"),
+    *("CentralGalaxyIndex", "Vmax", "Vvir", "Rvir"),
+    *(kind + axis for kind in ("Pos", "Vel", "Spin") for axis in ("", "x", "y", "z")),
 }
 
 
@@ -39,9 +38,11 @@ class SageOptions(IngestOptions):
     layout: File | None = Field(
         None, description="For a modified binary record: a CSV file or C struct of its fields."
     )
-    disrupted: bool = Field(True, description="Count disrupted satellites in full histories.")
-    halo_mass_definition: Literal["200c", "200m", "vir", "fof"] = Field(
-        "200c", description="What Mvir is in the input trees."
+    disrupted: bool = Field(False, description="Count disrupted satellites in full histories.")
+    halo_mass_definition: Literal["200c", "200m", "vir", "fof"] | None = Field(
+        None,
+        description="What Mvir is in the input trees. By default vir for consistent-trees, and "
+        "otherwise 200c.",
     )
 
 
@@ -97,6 +98,7 @@ class RowDecoder:
             "gas_metallicity": fraction(rows["MetalsColdGas"], rows["ColdGas"]),
             "radius": scaled(rows[self.scale_radius], to_radius),
             **self._places(rows),
+            **_halo_structure(rows),
             **{name: rows[name] for name in self.extra},
         }
 
@@ -111,3 +113,13 @@ class RowDecoder:
         if "CentralGalaxyIndex" in rows:
             columns["host_id"] = rows["CentralGalaxyIndex"]
         return columns
+
+
+def _halo_structure(rows: Columns) -> Columns:
+    """SAGE's Spin is the halo's angular momentum over its mass."""
+    columns = {"halo_vmax": rows["Vmax"]} if "Vmax" in rows else {}
+    spin = rows["Spin"].T if "Spin" in rows else [rows[n] for n in _SPIN if n in rows]
+    if len(spin) == 3 and {"Vvir", "Rvir"} <= rows.keys():
+        momentum = np.sqrt(sum(component**2 for component in spin) / 2)
+        columns["halo_spin"] = fraction(momentum, rows["Vvir"] * rows["Rvir"])
+    return columns

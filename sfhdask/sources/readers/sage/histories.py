@@ -14,7 +14,7 @@ from sfhdask.sources.simulation import Steps
 from sfhdask.store.pieces import Columns
 from sfhdask.store.scratch import select
 
-_MERGERS = {"mergeType", "mergeIntoID", "mergeIntoSnapNum", "dT"}
+_LINKS = {"GalaxyIndex", "mergeType", "mergeIntoID", "mergeIntoSnapNum"}
 _DISRUPTED = 4
 _FINAL_GALAXIES = PART_ROWS // 4  # traced at once
 _LONGEST_SKIP = 8  # snapshots that a link may pass over; real trees skip one
@@ -22,14 +22,21 @@ _GYR_PER_MYR = 1e-3
 
 
 def history_parts(
-    share: Mapping[int, SnapshotRows], galaxies: RowDecoder, steps: Steps, options: SageOptions
+    share: Mapping[int, SnapshotRows],
+    galaxies: RowDecoder,
+    steps: Steps,
+    later: range,
+    options: SageOptions,
 ) -> list[Part]:
-    """Cut a set of trees into runs of whole trees. Each also gives its population."""
+    """Cut a set of trees into runs of whole trees. Each also gives its population.
+
+    ``later`` are the snapshots after the histories' end, up to that of their descendants.
+    """
     final = share[steps.last]
     starts = [start for start, _ in row_ranges(final.rows, _FINAL_GALAXIES)[1:]]
     cuts = sorted({int(final.trees(row, row + 1)[0]) for row in starts})
     tables = {s: t for s, t in share.items() if steps.first - _LONGEST_SKIP <= s <= steps.last}
-    forest = _TreeShare(tables, galaxies, steps, options)
+    forest = _TreeShare(tables, {s: share[s] for s in later}, galaxies, steps, options)
     runs = pairwise([None, *cuts, None])
     return [Part(final.path, functools.partial(forest.read, *trees)) for trees in runs]
 
@@ -37,6 +44,7 @@ def history_parts(
 @dataclass(frozen=True)
 class _TreeShare:
     tables: Mapping[int, SnapshotRows]
+    later: Mapping[int, SnapshotRows]
     galaxies: RowDecoder
     steps: Steps
     options: SageOptions
@@ -47,21 +55,34 @@ class _TreeShare:
                 0 if first_tree is None else table.first_row(first_tree),
                 table.rows if stop_tree is None else table.first_row(stop_tree),
             )
-            for snapshot, table in self.tables.items()
+            for snapshot, table in {**self.tables, **self.later}.items()
         }
         start, stop = spans[self.steps.last]
+        ahead = {"descendant_id": self._descendants(spans)} if self.later else {}
         # A tree too large to trace at once is read again for each share of its galaxies.
         for low, high in row_ranges(stop - start, 2 * _FINAL_GALAXIES) or [(0, 0)]:
-            yield from self._trace(spans, range(low, high))
+            known = {name: values[low:high] for name, values in ahead.items()}
+            yield from self._trace(spans, range(low, high), known)
 
-    def _trace(self, spans: Mapping[int, tuple[int, int]], traced: range) -> Iterator[Batch]:
+    def _descendants(self, spans: Mapping[int, tuple[int, int]]) -> np.ndarray:
+        """The index at z = 0 of each galaxy at the histories' end, or -1."""
+        lineage, present = _Lineage(self.options.disrupted), max(self.later)
+        rows = _linked_rows(self.later[present], set(), present, spans[present])
+        indices = np.append(rows["GalaxyIndex"], -1)
+        lineage.begin(present, rows, range(len(indices) - 1))
+        for snapshot in range(present - 1, self.steps.last - 1, -1):
+            table = self.later.get(snapshot) or self.tables[snapshot]
+            rows = _linked_rows(table, set(), snapshot, spans[snapshot])
+            galaxy, _ = lineage.follow(snapshot, rows, table)
+        return indices[galaxy]
+
+    def _trace(
+        self, spans: Mapping[int, tuple[int, int]], traced: range, known: Columns
+    ) -> Iterator[Batch]:
         tracks = Tracks(len(traced), self.steps, instantaneous=False)
         lineage = _Lineage(self.options.disrupted)
         for snapshot, table in sorted(self.tables.items(), reverse=True):
-            rows = table.read(self.galaxies.fields | _MERGERS, *spans[snapshot])
-            rows["tree"] = table.trees(*spans[snapshot])
-            if np.any(rows["tree"][1:] < rows["tree"][:-1]):
-                raise broken_link(table.path, f"the trees of snapshot {snapshot} are out of order")
+            rows = _linked_rows(table, self.galaxies.fields | {"dT"}, snapshot, spans[snapshot])
             columns = self.galaxies.decode(rows, table.redshift)
             if snapshot == self.steps.last:
                 galaxy, on_main = lineage.begin(snapshot, rows, traced)
@@ -73,7 +94,7 @@ class _TreeShare:
             self._fill_skipped(tracks, galaxy, on_main, snapshot, columns["sfr"], elapsed)
             if traced.start == 0 and snapshot >= self.steps.first:
                 yield Batch(population=columns)
-        yield Batch(histories=tracks.histories(final))
+        yield Batch(histories=tracks.histories(final | known))
 
     def _fill_skipped(
         self,
@@ -92,6 +113,16 @@ class _TreeShare:
             if not len(rows):
                 return
             tracks.add_rates(galaxy[rows], on_main[rows], step, sfr[rows])
+
+
+def _linked_rows(
+    table: SnapshotRows, names: set[str], snapshot: int, span: tuple[int, int]
+) -> Columns:
+    rows = table.read(names | _LINKS, *span)
+    rows["tree"] = table.trees(*span)
+    if np.any(rows["tree"][1:] < rows["tree"][:-1]):
+        raise broken_link(table.path, f"the trees of snapshot {snapshot} are out of order")
+    return rows
 
 
 class _Lineage:

@@ -11,6 +11,7 @@ from sfhdask.sources.ingest.source import Batch, Part, Reader, Source, find_colu
 from sfhdask.sources.readers.sage.files import LAYOUT_FILE, Run, open_binary, open_hdf5_run
 from sfhdask.sources.readers.sage.galaxies import RowDecoder, SageOptions, SnapshotRows
 from sfhdask.sources.readers.sage.histories import history_parts
+from sfhdask.sources.readers.sage.input_trees import halo_mass_definition
 from sfhdask.sources.simulation import Steps
 from sfhdask.store.scratch import Scratch
 
@@ -25,10 +26,16 @@ def _plan(files: list[Path], options: SageOptions, scratch: Scratch) -> Source:
     extra = find_columns(options.columns, tables[0].names, tables[0].path)
     galaxies = RowDecoder.of(tables[0], run.simulation.little_h, extra)
     steps, no_histories = _steps(run, options)
+    choices = {"radius": "the disk's half-mass radius, 1.678 scale lengths"}
     if steps:
-        parts = [p for share in run.shares for p in history_parts(share, galaxies, steps, options)]
+        later = range(steps.last + 1, run.simulation.present_snapshot + 1)
+        if missing := _missing(later, run):
+            later = range(0)
+            choices["descendant_id"] = f"unknown without the snapshots {listing(missing, 3)}"
+        parts = [p for s in run.shares for p in history_parts(s, galaxies, steps, later, options)]
     else:
-        options.refuse("disrupted", because="no histories are written")
+        if options.disrupted:
+            options.refuse("disrupted", because="no histories are written")
         parts = _population_parts(run, galaxies, options)
     return Source(
         parts,
@@ -36,8 +43,9 @@ def _plan(files: list[Path], options: SageOptions, scratch: Scratch) -> Source:
         whole_box=run.whole_box,
         grid=steps.grid if steps else None,
         no_histories=no_histories,
-        halo_mass_definition=options.halo_mass_definition,
-        choices={"radius": "the disk's half-mass radius, 1.678 scale lengths"},
+        halo_mass_definition=options.halo_mass_definition
+        or halo_mass_definition(tables, run.file_factor),
+        choices=choices,
     )
 
 
@@ -50,9 +58,13 @@ def _steps(run: Run, options: SageOptions) -> tuple[Steps | None, str]:
     latest = min(latest, run.simulation.present_snapshot)
     steps = run.simulation.steps(first, max(first, latest) if last is None else last)
     wanted = range(steps.first, steps.last + 1)
-    if missing := [s for s in wanted if not all(s in share for share in run.shares)]:
+    if missing := _missing(wanted, run):
         return None, f"histories need every snapshot, and {listing(missing, 3)} are missing"
     return (steps, "") if len(wanted) > 1 else (None, "histories need several snapshots")
+
+
+def _missing(snapshots: range, run: Run) -> list[int]:
+    return [s for s in snapshots if not all(s in share for share in run.shares)]
 
 
 def _population_parts(run: Run, galaxies: RowDecoder, options: SageOptions) -> list[Part]:

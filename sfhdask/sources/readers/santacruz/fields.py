@@ -62,6 +62,9 @@ class SantaCruzOptions(IngestOptions):
         description="The metal mass fraction at which Metal_cold / mcold is 1, such as 0.02. "
         "Gives the gas metallicity.",
     )
+    h2_includes_helium: bool | None = Field(
+        None, description="Whether this run's mH2 counts the helium mixed with the hydrogen."
+    )
     history_unit: str | None = Field(
         None, description="Of sfhist files without metallicities: '1e9 Msun' or 'Msun/yr', say."
     )

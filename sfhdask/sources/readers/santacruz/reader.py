@@ -58,6 +58,7 @@ def _plan(files: list[Path], options: SantaCruzOptions, scratch: Scratch) -> Sou
         grid=ending.grid if ending else None,
         no_histories="there are no sfhist or sfh.hdf5 files with galaxies in them",
         halo_mass_definition="vir",
+        h2_includes_helium=options.h2_includes_helium,
         choices={"redshift": ending.redshift} if ending else {},
         extras=_EXTRAS,
         unique_ids=True,

@@ -76,7 +76,7 @@ def plan_hdf5(
     for subvolume in subvolumes:
         with open_hdf5(subvolume.path) as file:
             node = file[subvolume.group]
-            sizes = len(node["Haloprop/HalopropMvir"]), len(node["Galprop/GalpropMstar"])
+            sizes = _Table(node, "Haloprop").length("Mvir"), _Table(node, "Galprop").length("Mstar")
         for read, size in zip((_halos, _population), sizes, strict=True):
             calls = [functools.partial(read, subvolume, options, *r) for r in row_ranges(size)]
             parts += [Part(subvolume.path, call) for call in calls if options.wants("population")]
@@ -102,6 +102,27 @@ def plan_hdf5(
     return parts, ending
 
 
+class _Table:
+    """A group whose datasets bear its name, as in GalpropSfr. Releases differ in letter case."""
+
+    def __init__(self, node: h5py.Group, name: str) -> None:
+        self._group, self._prefix = node[name], name
+        self._stored = list(self._group)
+
+    def has(self, field: str) -> bool:
+        return (self._prefix + field).lower() in map(str.lower, self._stored)
+
+    def length(self, field: str) -> int:
+        return len(self._group[self._spelling(field)])
+
+    def take(self, field: str, rows: np.ndarray | range) -> np.ndarray:
+        return _take(self._group, self._spelling(field), rows)
+
+    def _spelling(self, field: str) -> str:
+        name = self._prefix + field.removeprefix(self._prefix)
+        return find_columns([name], self._stored, self._group.file.filename)[0]
+
+
 def _take(group: h5py.Group, name: str, rows: np.ndarray | range) -> np.ndarray:
     """Rows of a dataset. Scattered ones are read a window at a time, to bound the memory."""
     if isinstance(rows, range):
@@ -121,21 +142,19 @@ def _take(group: h5py.Group, name: str, rows: np.ndarray | range) -> np.ndarray:
 def _galaxies(subvolume: Subvolume, options: SantaCruzOptions, rows: Any) -> tuple[Columns, Any]:
     """These rows' variables, and whether each is at a snapshot that was asked for."""
     with open_hdf5(subvolume.path) as file:
-        group, halos = file[subvolume.group]["Galprop"], file[subvolume.group]["Haloprop"]
-        names = {field: f"Galprop{name}" for field, name in used_fields(options).items()}
-        if names["mhalo"] not in group:
-            names["mhalo"] = "GalpropMhalo"  # in older files
-        fields = {field: _take(group, name, rows) for field, name in names.items()}
-        asked = [f"Galprop{name.removeprefix('Galprop')}" for name in options.columns]
-        extras = zip(options.columns, find_columns(asked, group, subvolume.path), strict=True)
-        columns = {name: _take(group, stored, rows) for name, stored in extras}
+        group, halos = (_Table(file[subvolume.group], name) for name in ("Galprop", "Haloprop"))
+        names = used_fields(options)
+        if not group.has(names["mhalo"]):
+            names["mhalo"] = "Mhalo"  # in some releases
+        fields = {field: group.take(name, rows) for field, name in names.items()}
+        columns = {name: group.take(name, rows) for name in options.columns}
         columns |= galaxies(fields, options)
-        vectors = {n: _take(group, n, rows) for n in ("GalpropPos", "GalpropVel") if n in group}
-        columns |= motion(vectors, "GalpropPos", "GalpropVel", 1)
+        vectors = {name: group.take(name, rows) for name in ("Pos", "Vel") if group.has(name)}
+        columns |= motion(vectors, "Pos", "Vel", 1)  # comoving Mpc, with no h
         hosts = columns["halo_index"]
         columns[HOST_KEY] = subvolume.number * IDS_PER_SUBVOLUME + hosts
-        columns["host_halo_mass"] = scaled(_take(halos, "HalopropMvir", hosts), MASS_UNIT)
-        snapshot = _take(halos, "HalopropSnapNum", hosts) if options.snapshots else hosts * 0
+        columns["host_halo_mass"] = scaled(halos.take("Mvir", hosts), MASS_UNIT)
+        snapshot = halos.take("SnapNum", hosts) if options.snapshots else hosts * 0
     numbers = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
     columns["galaxy_id"] = subvolume.number * IDS_PER_SUBVOLUME + numbers
     return columns, options.wants_snapshot(snapshot)
@@ -151,10 +170,9 @@ def _halos(
     subvolume: Subvolume, options: SantaCruzOptions, start: int, stop: int
 ) -> Iterator[Batch]:
     with open_hdf5(subvolume.path) as file:
-        group = file[subvolume.group]["Haloprop"]
+        halos = _Table(file[subvolume.group], "Haloprop")
         redshift, mass, snapshot = (
-            read_rows(group, f"Haloprop{name}", start, stop)
-            for name in ("Redshift", "Mvir", "SnapNum")
+            halos.take(name, range(start, stop)) for name in ("Redshift", "Mvir", "SnapNum")
         )
     wanted = options.wants_snapshot(snapshot)
     yield halo_batch(redshift[wanted], scaled(mass[wanted], MASS_UNIT))
@@ -162,15 +180,15 @@ def _halos(
 
 def _links(subvolume: Subvolume, start: int, stop: int) -> np.ndarray:
     with open_hdf5(subvolume.history_path or "") as file:
-        group = file[subvolume.group]["Linkprop"]
-        return read_rows(group, "LinkproptoGalprop", start, stop).astype(np.int64)
+        links = _Table(file[subvolume.group], "Linkprop")
+        return links.take("toGalprop", range(start, stop)).astype(np.int64)
 
 
 def _survey(options: SantaCruzOptions, subvolume: Subvolume, _: object) -> dict[str, Any]:
     """How many histories there are, their time bins, and the redshifts at which they end."""
     with open_hdf5(subvolume.history_path or "") as file:
         node = file[subvolume.group]
-        n_rows, header = len(node["Histprop/HistpropSFH"]), node["Header"]
+        n_rows, header = _Table(node, "Histprop").length("SFH"), node["Header"]
         centres = np.asarray((header if "SFH_tbins" in header else header.attrs)["SFH_tbins"])
     redshifts: set[float] = set()
     for rows in row_ranges(n_rows):
@@ -187,8 +205,8 @@ def _histories(
     formed = np.zeros((stop - start, len(ending.bins.time)), np.float32)
     if not is_other.all():
         with open_hdf5(subvolume.history_path or "") as file:
-            group = file[subvolume.group]["Histprop"]
-            formed = scaled(read_rows(group, "HistpropSFH", start, stop), MASS_UNIT)
+            histories = _Table(file[subvolume.group], "Histprop")
+            formed = scaled(histories.take("SFH", range(start, stop)), MASS_UNIT)
         formed[is_other] = 0
     rates = ending.rates(formed, str(subvolume.history_path))
     yield Batch(histories=columns | {"sfr_full": rates})
