@@ -1,6 +1,7 @@
 """``sfhdask ingest FORMAT``: a command for each reader, made from the options it declares."""
 
 import inspect
+from contextlib import nullcontext
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -10,6 +11,7 @@ from typer.core import TyperGroup
 
 from sfhdask.cli.failures import reported
 from sfhdask.cli.options import Overwrite, Scheduler, Workers
+from sfhdask.errors import SfhdaskError
 
 _METAVARS: dict[Any, str] = {
     "simulation": "NAME",
@@ -55,7 +57,12 @@ def _command(format: str) -> Any:
 
     def command(
         inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Files or folders.")],
-        out: Annotated[str, typer.Option(metavar="CATALOG.zarr", help="The store to write.")],
+        out: Annotated[
+            str | None, typer.Option(metavar="CATALOG.zarr", help="The store to write.")
+        ] = None,
+        dry_run: Annotated[
+            bool, typer.Option("--dry-run", help="Show the mapping and first rows. Write nothing.")
+        ] = False,
         workers: Workers = None,
         scheduler: Scheduler = None,
         overwrite: Overwrite = False,
@@ -65,7 +72,13 @@ def _command(format: str) -> Any:
         from sfhdask.pipeline.overview import info
         from sfhdask.sources.ingest import ingest
 
-        reader.options.checked(options)  # before a cluster is started for nothing
+        checked = reader.options.checked(options)  # before a cluster is started for nothing
+        if dry_run:
+            with command_cluster(workers, scheduler) if workers or scheduler else nullcontext():
+                _preview(format, inputs, checked)
+            return
+        if out is None:
+            raise SfhdaskError("Give the store to write with --out CATALOG.zarr, or --dry-run.")
         with command_cluster(workers, scheduler):
             catalog = ingest(format, inputs, out=out, overwrite=overwrite, **options)
         print(f"Wrote {out}.", info(catalog).text(), sep="\n")
@@ -82,6 +95,22 @@ def _command(format: str) -> Any:
     return typer.main.get_command(single)
 
 
+def _preview(format: str, inputs: list[str], options: Any) -> None:
+    from sfhdask.sources.ingest.files import find_files
+    from sfhdask.sources.ingest.preview import preview_source
+    from sfhdask.sources.ingest.source import reader_of
+    from sfhdask.sources.readers import table
+
+    reader = reader_of(format)
+    files = find_files(inputs, reader.pattern)
+    is_table = reader is table.READER
+    for line in (
+        table.preview(files, options) if is_table else preview_source(reader, files, options)
+    ):
+        print(line)
+    print("\nNothing was written.")
+
+
 def _parameter(name: str, field: Any, panel: str) -> inspect.Parameter:
     """An option that is None unless given. Its text goes to the reader's model to be checked."""
     kind, flag = _kind(field.annotation), "--" + name.replace("_", "-")
@@ -89,7 +118,7 @@ def _parameter(name: str, field: Any, panel: str) -> inspect.Parameter:
     repeats = origin is dict or kind == list[str]
     annotation: Any = bool if kind is bool else list[str] if repeats else str
     choices = f"One of: {', '.join(map(str, get_args(kind)))}." if origin is Literal else ""
-    if field.default is True:
+    if kind is bool and field.default is not False:
         flag = f"{flag}/--no-{flag[2:]}"
     has_default = field.default and isinstance(field.default, str | float | int)
     option = typer.Option(

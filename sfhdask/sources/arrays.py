@@ -1,6 +1,7 @@
 """Catalogues from arrays and dataframes, under the same rules as the ``table`` format."""
 
 import dataclasses
+import re
 import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,12 +17,12 @@ from sfhdask.sources.ingest.engine import read_source, write_source
 from sfhdask.sources.ingest.source import Source
 from sfhdask.sources.simulation import simulation_for
 from sfhdask.sources.tables.clock import CLOCKS, Clock
-from sfhdask.sources.tables.mapping import MAPPABLE
+from sfhdask.sources.tables.mapping import MAPPABLE, TRACKS
 from sfhdask.sources.tables.memory import SpilledTable, spill_arrays, spill_frame
 from sfhdask.sources.tables.options import TableOptions
-from sfhdask.sources.tables.planning import TRACKS, plan_tables
+from sfhdask.sources.tables.planning import plan_tables
 from sfhdask.sources.tables.table import Table, plain
-from sfhdask.sources.units import conversion
+from sfhdask.sources.units import conversion, split_label
 from sfhdask.store.location import PathLike
 from sfhdask.store.scratch import Scratch
 
@@ -47,11 +48,14 @@ def from_arrays(
         Store the catalogue there and open it lazily. Otherwise it is in memory.
     **named
         Arrays under their variables' names, and options of the ``table`` format, such as
-        ``unit``, ``rates`` and ``volume``. Plain numbers are in Msun, Msun/yr, Gyr and kpc.
+        ``unit``, ``rates`` and ``volume``. Plain numbers are in Msun, Msun/yr, Gyr and kpc,
+        and positions in comoving Mpc. For histories of N steps, ``time``, ``lookback_time`` or
+        ``redshift`` holds their N + 1 edges, or the end of each. Look-back times also need the
+        galaxies' ``redshift``.
 
     Examples
     --------
-    >>> catalog = sfhdask.from_arrays(sfr_full=[[1.0, 4.0, 2.0]], time=[2.0, 6.0, 13.0])
+    >>> catalog = sfhdask.from_arrays(sfr_full=[[1.0, 4.0, 2.0]], time=[0.0, 2.0, 6.0, 13.0])
     >>> catalog["histories"]["dt"].values
     array([2., 4., 7.])
     """
@@ -135,14 +139,20 @@ def _options(given: dict[str, Any], cosmology: Any) -> TableOptions:
             raise SfhdaskError(f"cosmology is {cosmology!r}. Give sfhdask's or astropy's kind.")
         cosmology = nearest_flat(cosmology)
     parameters = dataclasses.asdict(cosmology) if cosmology else {}
-    return TableOptions.checked({"catalog_units": True} | parameters | given)
+    options = TableOptions.checked({"catalog_units": True} | parameters | given)
+    options.refuse("table", "delimiter", "header", "names", because="no file is read")
+    if len(options.missing_numbers) < len(options.missing):
+        raise SfhdaskError(f"missing is {options.missing}. Give numbers, since no text is read.")
+    return options
 
 
 def _is_used(name: str, options: TableOptions) -> bool:
     """Whether the mapping could read a column. Ranges and positions depend on all of them."""
     sources = [plain(source) for source in (*options.column.values(), *options.columns)]
     by_position = any(":" in source or source.removeprefix("col").isdigit() for source in sources)
-    return by_position or plain(name) in (*map(plain, MAPPABLE), *sources)
+    is_named = {plain(name), plain(split_label(name)[0])} & {*map(plain, MAPPABLE), *sources}
+    is_vector = plain(name) in (re.sub(r"\[?\d+\]?$", "", source) for source in sources)
+    return by_position or is_vector or bool(is_named)
 
 
 def _unit_of(values: Any) -> str | None:
@@ -175,10 +185,11 @@ def _take_axes(arrays: dict[str, Any], options: TableOptions) -> dict[str, np.nd
     names = [name for name in (*present[:1], "dt") if name in arrays and arrays[name].ndim == 1]
     axes = {name: np.asarray(arrays.pop(name)) for name in names}
     for name, axis in axes.items():
-        if len(axis) != n_steps or (name != "dt" and len(set(axis)) < n_steps):
+        if (len(axis) if name == "dt" else len(set(axis))) not in (n_steps, n_steps + 1):
             raise SfhdaskError(
                 f"The histories have {n_steps} steps, and {name} has {len(set(axis))} different "
-                "values. Give a time for each step, and put galaxies along the first axis."
+                f"values. Give the {n_steps + 1} edges of the steps or the end of each, and put "
+                "galaxies along the first axis."
             )
     return axes
 

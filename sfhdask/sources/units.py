@@ -10,14 +10,31 @@ from astropy.cosmology.units import littleh
 
 from sfhdask.errors import SfhdaskError
 
+LIKE_A_UNIT = re.compile(
+    r"(?<![a-z])([mz]_?(sun|sol)|solmass|[gmk]?yr|[cp]?[km]pc(cm)?|pc|km|dex)(?![a-z])|odot|☉|⊙",
+    re.I,
+)
+
 _SCALE_FACTOR = u.def_unit("scalefactor")
-_LOGARITHM = re.compile(r"(?:log_?10|log|dex)(?![a-z])\s*(.*)|\[(.*)\]", re.IGNORECASE)
+_LOGARITHM = re.compile(r"(?:log_?10|log|dex)(?![a-z])\s*(.*)", re.IGNORECASE)
+_PHYSICAL = re.compile(r"\b(p[km]?pc|physical|proper)\b", re.IGNORECASE)
+_TYPESETTING = r"\\(mathrm|rm|text)|[$\\]|(?<=[_^])\{([^{}]*)\}"
 _SPELLINGS = {
-    r"(?i)\bm_?(sun|sol|solar)\b": "solMass",
-    r"\bh\b": "littleh",  # never hours
-    r"\bc([kM]?pc)\b": r"(\1 scalefactor)",
-    r"\bp([kM]?pc)\b": r"\1",
+    r"(?i)(?<![a-z])m_?(\{? ?(sun|solar|sol|odot)\b\}?|☉|⊙)|\bsolar mass(es)?": " solMass ",
+    r"\bh(?![a-zA-Z])": "littleh",  # never hours
+    r"\bper\b": "/",
+    r"(?i)(?<![a-z])([cp]?)mpc": r"\1Mpc",  # never milliparsecs
+    r"\bc([kM]?pc)\b|\b([kM]?pc)cm\b": r"(\1\2 scalefactor)",
+    r"\(?\bcomoving\b\)?(.*)": r"\1 / scalefactor-1",
+    r"\bp([kM]?pc)\b|\(?\b(?:physical|proper)\b\)?": r"\1",
+    r"(?i)^(dimensionless|unitless|none|-+)$": "",
 }
+# Brackets hold a unit unless they hold a number. The other forms do so only if it looks like one.
+_BRACKETED = re.compile(r"(.+?)\s*(?:\[(?!\d+\])(.+)\]|\s\((?!\d+\))(.+)\))")
+_APPENDED = re.compile(
+    r"(.+?)(?:\((.+)\)|\s*/\s*([^/]*(?:/h\)?|/[gm]?yr\)?)?)|_((?:1e\d+_?)?(?:msun|msol|[cp]?[km]pc)\w*))",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +46,8 @@ class Conversion:
     comoving_power: float = 0.0
     """Of the scale factor: 1 for a comoving length."""
     uses_h: bool = False
+    states_frame: bool = False
+    """The unit says outright whether a length is comoving or physical."""
 
     def __call__(self, values: Any, redshift: Any = None) -> Any:
         with np.errstate(over="ignore"):  # an absurd logarithm becomes infinity, which is refused
@@ -56,9 +75,22 @@ def conversion(name: str, unit: Any, target: str, h: float | None) -> Conversion
             f"{name} is in {str(unit)!r}, and h is unknown. Name the simulation, or give its "
             "cosmology."
         )
-    return Conversion(
-        physical.to(target) * (h or 1) ** h_power, is_logarithm, comoving_power, bool(h_power)
-    )
+    factor = physical.to(target) * (h or 1) ** h_power
+    states_frame = bool(comoving_power or _PHYSICAL.search(str(unit)))
+    return Conversion(factor, is_logarithm, comoving_power, bool(h_power), states_frame)
+
+
+def split_label(label: str) -> tuple[str, str | None]:
+    """The name and any unit in a heading such as "M [Msun]", "M(Msun)", "M/Msun" or "M_Msun_h"."""
+    if match := _BRACKETED.fullmatch(label):
+        return match[1], match[2] or match[3]
+    if match := _APPENDED.fullmatch(label):
+        if match[4]:
+            return match[1], re.sub(r"_(per_)?", "/", re.sub(r"(?<=\d)_", " ", match[4]))
+        unit = match[2] or match[3]
+        if LIKE_A_UNIT.search(unit) and (match[2] or is_unit(unit)):
+            return match[1], unit
+    return label, None
 
 
 def is_unit(text: str) -> bool:
@@ -71,12 +103,12 @@ def is_unit(text: str) -> bool:
 
 def _parse(name: str, unit: Any) -> tuple[u.UnitBase, bool]:
     """A linear unit, and whether the values are base-10 logarithms of numbers in it."""
-    text = str(unit).strip()
+    text = _unbracketed(re.sub(_TYPESETTING, r"\2", str(unit)))
     if logarithm := _LOGARITHM.fullmatch(text):
-        text = logarithm[1] or logarithm[2] or ""
-    text = re.sub(r"^\(([^()]*)\)$", r"\1", text)
+        text = _unbracketed(logarithm[1])
     for spelling, meaning in _SPELLINGS.items():
         text = re.sub(spelling, meaning, text)
+    text = re.sub(r"\s*(\^|\*\*)\s*", "^", re.sub(r"\s+", " ", text))
     # Astropy reads a/b/c only with a warning.
     numerator, *divisors = re.split(r"/(?![^(]*\))", text)
     try:
@@ -92,6 +124,10 @@ def _parse(name: str, unit: Any) -> tuple[u.UnitBase, bool]:
             "'log10 Msun/yr' or 'ckpc/h', and a solar metallicity as its value, like '0.0127'."
         )
     return parsed, bool(logarithm)
+
+
+def _unbracketed(text: str) -> str:
+    return re.sub(r"^\[(.*)\]$|^\{(.*)\}$|^\(([^()]*)\)$", r"\1\2\3", text.strip()).strip()
 
 
 def _power_of(base: u.UnitBase, unit: u.UnitBase) -> float:

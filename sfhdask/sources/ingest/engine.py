@@ -15,7 +15,7 @@ from sfhdask.compute.passes import finish, together
 from sfhdask.errors import TooFewGalaxiesError
 from sfhdask.sources.ingest import sense
 from sfhdask.sources.ingest.duplicates import check_ids
-from sfhdask.sources.ingest.files import Inputs, find_files, listing, stamp
+from sfhdask.sources.ingest.files import Inputs, check_order, find_files, listing, stamp
 from sfhdask.sources.ingest.options import IngestOptions
 from sfhdask.sources.ingest.source import Source, reader_of
 from sfhdask.sources.ingest.staging import stage, staged_dataset
@@ -55,6 +55,8 @@ def ingest(
     reader = reader_of(format)
     checked = reader.options.checked(options)
     files = find_files(inputs, reader.pattern)
+    if checked.has_value_for_each(len(files)):
+        check_order(inputs, reader.pattern)
     folders = sorted({file.parent for file in files})
     others = [
         f for folder in folders for name in reader.side_files for f in sorted(folder.glob(name))
@@ -150,7 +152,7 @@ def _volume(group: Group, staged: Mapping[str, Any], source: Source) -> float | 
         final = next(iter(own.by_redshift), None)
         if not 0 < _NEARLY_ALL * everyone.total_mass(final) <= own.total_mass(final):
             return None
-    return source.simulation.volume if source.whole_box else None
+    return source.simulation.volume if source.whole_box else source.volume
 
 
 def _describe(

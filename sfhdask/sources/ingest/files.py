@@ -28,6 +28,17 @@ def find_files(inputs: Inputs, pattern: str) -> list[Path]:
     return sorted({file.resolve(): file for file in files}.values(), key=_numeric_order)
 
 
+def check_order(inputs: Inputs, pattern: str) -> None:
+    """Files are read in the order of their names, so a list of values must follow that too."""
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    as_given = [file for entry in given for file in find_files(entry, pattern)]
+    if as_given != (files := find_files(given, pattern)):
+        raise SfhdaskError(
+            f"The files are read in the order {listing(file.name for file in files)}, and were "
+            "given in another. Name them in that order, and list their redshifts to match."
+        )
+
+
 def stamp(files: Iterable[Path]) -> str:
     """A digest that changes when any of the files does."""
     states = [(str(file), (state := file.stat()).st_size, state.st_mtime_ns) for file in files]

@@ -95,5 +95,9 @@ class IngestOptions(Options):
         first, last = self.snapshot_range
         return snapshot >= first if last is None else (snapshot >= first) & (snapshot <= last)
 
+    def has_value_for_each(self, n_files: int) -> bool:
+        """Whether an option may list a value for each file, so that their order matters."""
+        return False
+
     def wants(self, group: str) -> bool:
         return self.only in (None, group)

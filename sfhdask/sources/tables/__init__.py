@@ -1,6 +1,7 @@
 """Tables of any kind as a source of galaxies, for the readers and the Python constructors.
 
-A ``Table`` (``text``, ``binary``) gives named columns. A ``Mapping`` turns them into catalogue
-variables, with a ``Clock`` for the many ways of telling time. ``planning`` and ``long`` make an
-ingest source of that, on the working files of ``spills``.
+A ``Table`` (``opening``, ``text``, ``binary``) gives named columns. A ``Mapping`` (``choosing``)
+turns them into catalogue variables, with a ``Clock`` for the many ways of telling time.
+``planning`` makes an ingest source of that, on the working files of ``spills``. Histories are
+``wide`` or ``long``, and an ``Axis`` gives their steps.
 """

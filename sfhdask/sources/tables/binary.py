@@ -16,8 +16,6 @@ from sfhdask.errors import SfhdaskError, suggest
 from sfhdask.sources.readers.hdf5 import open_hdf5
 from sfhdask.sources.tables.table import Column, Table, row_parts, rows_in_part
 
-_UNIT_KEYS = ("units", "unit", "Units", "Unit")
-
 
 class ParquetTable(Table):
     def __init__(self, path: Path, member: str | None = None) -> None:
@@ -25,8 +23,12 @@ class ParquetTable(Table):
         with pq.ParquetFile(path, pre_buffer=False) as file:
             yaml = (file.schema_arrow.metadata or {}).get(b"table_meta_yaml", b"")
             units = _astropy_units(yaml.decode().splitlines())
-            self.columns = [_parquet_column(file, field, units) for field in file.schema_arrow]
+            nulls = _with_nulls(file.metadata)
+            self.columns = [
+                _parquet_column(file, field, units, nulls) for field in file.schema_arrow
+            ]
             self._sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+        self.is_empty = not any(self._sizes)
 
     def parts(self, used: Sequence[Column]) -> list[range]:
         """Of row groups."""
@@ -41,7 +43,9 @@ class ParquetTable(Table):
                 yield {column: batch[column.name] for column in kinds}
 
 
-def _parquet_column(file: pq.ParquetFile, field: pa.Field, units: Mapping[str, str]) -> Column:
+def _parquet_column(
+    file: pq.ParquetFile, field: pa.Field, units: Mapping[str, str], with_nulls: set[str]
+) -> Column:
     labels = {key.decode(): text.decode() for key, text in (field.metadata or {}).items()}
     unit = _unit(labels) or units.get(field.name)
     if pa.types.is_nested(field.type):
@@ -50,9 +54,14 @@ def _parquet_column(file: pq.ParquetFile, field: pa.Field, units: Mapping[str, s
         return Column(field.name, np.dtype(np.float64), (len(cell or ()),), unit)
     is_plain = pa.types.is_primitive(field.type) and not pa.types.is_temporal(field.type)
     other = np.float64 if pa.types.is_decimal(field.type) else object
-    return Column(
-        field.name, np.dtype(field.type.to_pandas_dtype() if is_plain else other), (), unit
-    )
+    dtype = np.dtype(field.type.to_pandas_dtype() if is_plain else other)
+    return Column(field.name, dtype, (), unit, field.name in with_nulls)
+
+
+def _with_nulls(metadata: pq.FileMetaData) -> set[str]:
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(index) for group in groups for index in range(group.num_columns))
+    return {c.path_in_schema for c in chunks if c.statistics and c.statistics.null_count}
 
 
 class FitsTable(Table):
@@ -68,9 +77,16 @@ class FitsTable(Table):
             self._n_rows, first = hdu.header["NAXIS2"], hdu.data[:1]
             self._nulls = {c.name: c.null for c in hdu.columns if isinstance(c.null, int)}
             self.columns = [
-                Column(c.name, first[c.name].dtype, first[c.name].shape[1:], c.unit or None)
+                Column(
+                    c.name,
+                    first[c.name].dtype,
+                    _shape(first[c.name]),
+                    c.unit or None,
+                    c.name in self._nulls,
+                )
                 for c in hdu.columns
             ]
+        self.is_empty = not self._n_rows
 
     def parts(self, used: Sequence[Column]) -> list[range]:
         return row_parts(self._n_rows, used)
@@ -79,6 +95,11 @@ class FitsTable(Table):
         with self._open() as file:
             rows = file[self._index].data[part.start : part.stop]
             batch = {c: np.array(rows[c.name], c.dtype.newbyteorder("=")) for c in kinds}
+            for column in [column for column in kinds if column.dtype == bool]:
+                # A flag is stored as T, F or a zero byte for null, which astropy gives as False.
+                stored = rows.view(np.ndarray)[column.name]
+                if rows.columns[column.name].format.endswith("L"):
+                    batch[column] = np.ma.masked_where(stored == 0, batch[column])
         for column in [column for column in kinds if column.name in self._nulls]:
             batch[column] = np.ma.masked_equal(batch[column], self._nulls[column.name])
         yield batch
@@ -101,18 +122,25 @@ class Hdf5Table(Table):
             if isinstance(node, h5py.Dataset):
                 yaml = file.get(f"{node.name}.__table_column_meta__", ())
                 units = _astropy_units([line.decode() for line in yaml])
+                names = node.dtype.names
+                if not names:
+                    raise SfhdaskError(
+                        f"{path}: {self._member} has no named columns. Give its group to --table, "
+                        "and map its columns as NAME_0, NAME_1 and so on."
+                    )
+                if len(listed := _texts(node.attrs)) == len(names):
+                    units = dict(zip(names, listed, strict=True)) | units
                 self.columns = [
-                    Column(n, node.dtype[n].base, node.dtype[n].shape, units.get(n))
-                    for n in node.dtype.names or ()
+                    Column(n, node.dtype[n].base, node.dtype[n].shape, units.get(n)) for n in names
                 ]
                 self._lengths = {column.name: len(node) for column in self.columns}
             else:
                 datasets = {name: d for name, d in _datasets(node).items() if d.ndim}
                 self.columns = [
-                    Column(name, d.dtype, d.shape[1:], _unit(d.attrs))
-                    for name, d in datasets.items()
+                    Column(name, d.dtype, _shape(d), _unit(d.attrs)) for name, d in datasets.items()
                 ]
                 self._lengths = {name: len(dataset) for name, dataset in datasets.items()}
+        self.is_empty = not any(self._lengths.values())
 
     def parts(self, used: Sequence[Column]) -> list[range]:
         lengths = {column.name: self._lengths[column.name] for column in used}
@@ -133,6 +161,11 @@ class Hdf5Table(Table):
             else:
                 batch = {column: node[column.name][rows] for column in kinds}
         yield batch
+
+
+def _shape(values: Any) -> tuple[int, ...]:
+    """Of one row's value. For arrays of variable length, that of the first."""
+    return np.shape(values[0]) if values.dtype.kind == "O" and len(values) else values.shape[1:]
 
 
 def _datasets(group: h5py.Group) -> dict[str, h5py.Dataset]:
@@ -159,9 +192,16 @@ def _choose(path: str, tables: list[str], member: str | None) -> str:
     return matches[0]
 
 
+def _texts(labels: Mapping[str, Any]) -> list[str]:
+    """The one or more texts that are labelled as units."""
+    values = next((labels[key] for key in labels if key.lower() in ("unit", "units")), [])
+    return [v.decode() if isinstance(v, bytes) else str(v) for v in np.ravel(values).tolist()]
+
+
 def _unit(labels: Mapping[str, Any]) -> str | None:
-    unit = next((labels[key] for key in _UNIT_KEYS if key in labels), None)
-    return unit.decode() if isinstance(unit, bytes) else None if unit is None else str(unit)
+    # Simulation codes give a factor instead, each by its own convention for h and expansion.
+    in_code_units = "code units" if any("cgs" in key.lower() for key in labels) else None
+    return ", ".join(dict.fromkeys(_texts(labels))).strip() or in_code_units
 
 
 def _astropy_units(yaml: list[str]) -> dict[str, str]:

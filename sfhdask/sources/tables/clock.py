@@ -13,6 +13,11 @@ from sfhdask.store.pieces import Columns
 CLOCKS = ("time", "lookback_time", "snapshot", "redshift", "scale_factor")
 """In order of preference as a measure of cosmic age."""
 
+_REDSHIFT_TOLERANCE = 0.01  # of 1 + z
+_EARLIEST_AGE = 1e-3  # Gyr
+AGE_TOLERANCE = 0.01
+"""Radiation and rounding move an age by a smaller share than this."""
+
 
 class Background(Protocol):
     def age(self, redshift: Any) -> np.ndarray: ...
@@ -25,6 +30,8 @@ class Clock:
     simulation: Simulation
     background: Background | None = None
     """Stands in for the simulation's cosmology."""
+    origin: float = 0.0
+    """The redshift from which look-back times count."""
 
     @property
     def has_cosmology(self) -> bool:
@@ -38,7 +45,9 @@ class Clock:
         if kind == "time":
             return np.asarray(values, np.float64)
         if kind == "lookback_time":
-            return self.age_at(0.0) - np.asarray(values, np.float64)
+            latest = self.age_at(self.origin)
+            ages = latest - np.asarray(values, np.float64)
+            return np.where((ages < 0) & (ages > -AGE_TOLERANCE * latest), 0, ages)
         return self.age_at(self.redshifts({kind: values}, path))
 
     def redshifts(self, rows: Columns, path: str) -> Any:
@@ -52,8 +61,9 @@ class Clock:
                 redshift = np.round(1 / np.asarray(rows["scale_factor"], np.float64) - 1, 12) + 0.0
         elif (kinds := [kind for kind in CLOCKS[:2] if kind in rows]) and self.has_cosmology:
             background: Any = self.background or self.simulation.cosmology
-            with np.errstate(all="ignore"):
-                redshift = background.redshift(self.ages(kinds[0], rows[kinds[0]], path))
+            ages = self.ages(kinds[0], rows[kinds[0]], path)
+            with np.errstate(all="ignore"):  # t = 0 may label a rate, so it gets a finite redshift
+                redshift = background.redshift(np.where(ages == 0, _EARLIEST_AGE, ages))
             redshift = np.round(redshift, 6) + 0.0
         else:
             return None
@@ -64,6 +74,23 @@ class Clock:
                 "and check the column and its unit."
             )
         return redshift
+
+    def check_agrees(self, rows: Columns, redshift: float, path: str) -> None:
+        """Refuse a redshift that the user gave, if the rows' own clocks contradict it."""
+        usable = {k: v for k, v in rows.items() if k != "snapshot" or self.simulation.scale_factors}
+        own = self.redshifts(usable, path)
+        if own is None:
+            wrong = {kind: v for kind, v in rows.items() if len(v) and v.min() != v.max()}
+        else:
+            is_off = np.any(np.abs(own - redshift) > _REDSHIFT_TOLERANCE * (1 + redshift))
+            wrong = {kind: usable[kind] for kind in CLOCKS[::-1] if is_off and kind in usable}
+        if wrong:
+            kind, values = next(iter(wrong.items()))
+            raise SfhdaskError(
+                f"z = {redshift:g} was given for {path}, whose {kind} runs from {values.min():g} "
+                f"to {values.max():g}. Leave out that option to use the column, or set the column "
+                f"aside with --column {kind}=."
+            )
 
     def _of_snapshots(self, rows: Columns, path: str) -> np.ndarray:
         table, snapshot = self.simulation.redshifts, rows["snapshot"].astype(np.intp, copy=False)
@@ -77,7 +104,7 @@ class Clock:
         if "redshift" in rows:
             some = slice(None, None, 1 + len(snapshot) // 1000)
             stated = rows["redshift"][some]
-            differs = np.abs(stated - redshift[some]) > 0.01 * (1 + stated)
+            differs = np.abs(stated - redshift[some]) > _REDSHIFT_TOLERANCE * (1 + stated)
             if differs.any():
                 row = differs.argmax()
                 raise SfhdaskError(

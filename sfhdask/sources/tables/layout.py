@@ -1,4 +1,8 @@
-"""Work out from its first lines how a text table is laid out."""
+"""How a text table is laid out: by a few fixed rules, each of which an option overrules.
+
+The last lines seen give the delimiter, the number of columns, and which of those hold numbers. A
+line above the rows that has one name for each column is the header. What that leaves open is asked.
+"""
 
 import csv
 import re
@@ -9,30 +13,44 @@ from dataclasses import dataclass
 import numpy as np
 
 from sfhdask.errors import SfhdaskError
-from sfhdask.sources.tables.table import Column, plain
+from sfhdask.sources.tables.table import plain
+from sfhdask.sources.units import LIKE_A_UNIT, split_label
 
 BLANKS = " "
-MISSING = ["", "-", "--", "na", "NA", "n/a", "N/A", "#N/A", "null", "NULL", "None", "nan", "NaN"]
+MISSING = ("", "-", "--", "na", "NA", "n/a", "N/A", "#N/A", "null", "NULL", "None", "nan", "NaN")
 
-_DELIMITERS = (",", "\t", ";", "|", BLANKS)
-_CELLS_TO_JUDGE = 5000
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([ed][+-]?\d+)?|[+-]?(nan|inf|infinity)", re.I)
-_WHOLE = re.compile(r"-?\d{1,19}")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_LIKE_A_UNIT = re.compile(r"(\b|\d)(m_?sun|solmass|[gm]?yr|c?[km]?pc|km|dex)\b|^\W*1?\W*$", re.I)
-_DEBRIS = re.compile(r"\d\s+-?\d|[;|\t]\s*-?\d|\d[,;|]$")
-_NAME_AND_UNIT = re.compile(r"(.+?)\s*(?:\[(.+)\]|\s\((.+)\))")
+_DELIMITERS = "\t;|,"  # the likelier one is to occur within a value, the later it is tried
+_LINES_TO_JUDGE = 200
+_NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)([ed][+-]?\d+)?|\d*\.\d+[+-]\d{3}|nan|inf)", re.I)
+_NAME = re.compile(r'"[^"]*"|\S+?(?:\s*\[.*?\]|\s*\(.*?\))?(?=\s|$)')
+_UNIT = re.compile(r"\[.*?\]|\(.*?\)(?=\s|$)|\S+")
+_PROSE = {"the", "of", "in", "and", "is", "are", "for", "with", "from", "this", "has", "at", "="}
+
+
+@dataclass(frozen=True)
+class Form:
+    """What is known of a text table before it is opened. None leaves it to the rules."""
+
+    expected: Collection[str] = ()
+    """Names that its header may hold."""
+    delimiter: str | None = None
+    header: int | None = None
+    """A line number, from 1, or 0 for no header."""
+    names: Sequence[str] = ()
+    missing: Sequence[str] = MISSING
+    has_steps: bool = False
+    """A range of columns is a history, so the header may be its times."""
 
 
 @dataclass(frozen=True)
 class Layout:
+    """Rows are indices of lines."""
+
     delimiter: str
-    columns: list[Column]
-    first_row: int
-    """The index of the line where the data begin."""
+    names: list[str]
+    units: list[str]
     header_row: int | None
-    decimal_point: str = "."
-    has_fortran_exponents: bool = False
+    first_row: int
 
 
 def split(line: str, delimiter: str) -> list[str]:
@@ -49,139 +67,181 @@ def is_comment(line: str) -> bool:
     return line.lstrip().startswith("#") and not line.lstrip().startswith("#N/A")
 
 
+def is_filled(line: str) -> bool:
+    return bool(re.search(r"\w", line)) and not is_comment(line)
+
+
 def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
-def find_layout(path: str, lines: Sequence[str], expected: Collection[str] = ()) -> Layout:
-    """Of several lines that could be the header, the one with most ``expected`` names is."""
-    if not any(line.strip() for line in lines):
-        raise SfhdaskError(f"{path} is empty. Fetch it again, or leave it out.")
-    filled = [i for i, line in enumerate(lines) if re.search(r"\w", line) and not is_comment(line)]
-    recent = [lines[i] for i in filled[-5:]]
-    delimiter = max(_DELIMITERS, key=lambda delimiter: _fit(recent, delimiter))
-    widths = Counter(len(split(line, delimiter)) for line in reversed(recent))
-    width = max(widths, key=lambda width: (widths[width], width), default=0)
+def find_layout(path: str, lines: Sequence[str], form: Form) -> Layout:
+    """From a file's first lines."""
+    if (form.header or 0) > len(lines):
+        raise SfhdaskError(f"{path} has no header on line {form.header}. Correct --header.")
+    filled = [i for i in range(form.header or 0, len(lines)) if is_filled(lines[i])]
+    numbered = (i for i in filled[::-1] if any(map(is_number, re.split(r'[][\s,;|"]', lines[i]))))
+    last = [i for _, i in zip(range(5), numbered, strict=False)]
+    last = [i for i in last if i != filled[0]] or last  # the first may be the header
+    sample = [lines[i] for i in last or filled[-1:]]
+    delimiter = form.delimiter or _delimiter(sample)
+    body = [split(line, delimiter) for line in sample]
+    width = Counter(map(len, body)).most_common(1)[0][0] if body else 0
+    columns = zip(*(row for row in body if len(row) == width), strict=True)
+    is_numeric = [not (last and any(_is_word(c, form) for c in column)) for column in columns]
 
-    numbers = max((_count_numbers(split(line, delimiter)) for line in recent), default=0)
-    first = next((i for i in filled if _is_data(split(lines[i], delimiter), numbers)), len(lines))
-    first += filled[:1] == [first] and _is_numbering(split(lines[first], delimiter))
-    header_row, names = _find_header(path, lines[:first], delimiter, width, expected)
-    units = [""] * width
-    # Nothing between the header and the data may be dropped, but for a row of units.
-    below = [i for i in filled if (header_row or 0) <= i < first and i != header_row]
-    if header_row is None:
-        below = [i for i in below if len(split(lines[i], delimiter)) == width]
-    if below and _are_units(cells := split(lines[below[0]], delimiter), width):
-        units, below = cells, below[1:]
-    first = below[0] if below else first
-    judged = [i for i in filled if i >= first][: 1 + _CELLS_TO_JUDGE // max(width, 20)]
-    sample = [split(lines[i], delimiter) for i in judged]
-    by_column = [[row[i] for row in sample if len(row) == width] for i in range(width)]
-    numerals = [cell for column in by_column for cell in column if is_number(cell)]
-    return Layout(
-        delimiter,
-        [_column(*column) for column in zip(names, units, by_column, strict=True)],
-        first,
-        header_row,
-        _decimal_point(path, numerals),
-        any("d" in cell.lower() for cell in numerals),
-    )
+    def is_row(cells: list[str]) -> bool:
+        words = (n and _is_word(c, form) for c, n in zip(cells, is_numeric, strict=True))
+        return len(cells) == width and sum(map(bool, cells)) >= min(2, width) and not any(words)
 
+    rows = {i: split(lines[i], delimiter) for i in filled[:_LINES_TO_JUDGE]}
+    top = _Top(path, lines, delimiter, width, form)
+    end = next((i for i, cells in rows.items() if is_row(cells)), len(lines))
+    header = top.header(end) if form.header is None else form.header - 1 if form.header else None
+    if form.header is None and end in rows and (header is None or is_comment(lines[header])):
+        header = end if top.is_numbering(end, body) else header
+    units_row, units = top.units(header, end)
+    names = top.names(header) if header is not None else [""] * width
 
-def _count_numbers(fields: list[str]) -> int:
-    return sum(is_number(field) or field.startswith("[") for field in fields)
+    # Below the header no line is passed over. Without one, only titles are.
+    below = [i for i in filled if i > (-1 if header is None else header) and i != units_row]
+    if header is None or is_comment(lines[header]):
+        titles = {i for i, c in rows.items() if i < end and _is_title(c, width)}
+        below = [i for i in below if i not in titles]
+    return Layout(delimiter, names, units, header, below[0] if below else len(lines))
 
 
-def _fit(lines: list[str], delimiter: str) -> tuple[float, ...]:
-    """How well a delimiter explains some lines: it should leave numbers, and little else."""
-    rows = [split(line, delimiter) for line in lines]
-    numbers = sum(map(_count_numbers, rows))
-    # Splitting "1,5;2,5" at its commas also leaves numbers, but "5;2" too.
-    has_debris = any(_DEBRIS.search(field) for row in rows for field in row if field[:1] != "[")
-    widths = [len(row) for row in rows]
-    is_clean = numbers > 0 and not has_debris
-    # Spaces also occur within names, so any other delimiter that works is the true one.
-    is_explicit = is_clean and delimiter != BLANKS and len(set(widths[-2:])) == 1
-    return sum(widths) > len(rows), is_clean, is_explicit, numbers, sum(widths)
+def _delimiter(lines: Sequence[str]) -> str:
+    def separates(delimiter: str, line: str) -> bool:
+        cells = re.sub(r'"[^"]*"|\[.*?\]', "0", line).split(delimiter)
+        # Splitting "1,5 2,5" at its commas leaves "5 2".
+        joined = (len(words := cell.split()) > 1 and all(map(is_number, words)) for cell in cells)
+        return len(cells) > 1 and not any(joined) and not all(" " in c.strip() for c in cells)
+
+    for delimiter in _DELIMITERS:
+        verdicts = [separates(delimiter, line) for line in lines]
+        if verdicts and 2 * sum(verdicts) + verdicts[0] > len(lines):
+            return delimiter
+    return BLANKS
 
 
-def _is_data(fields: list[str], usual_numbers: int) -> bool:
-    """Mostly numbers where other rows have them, unlike a title that mentions a year."""
-    numbers = _count_numbers(fields)
-    words = sum(field not in MISSING for field in fields) - numbers
-    is_padded_title = sum(map(bool, fields)) <= 1 + (words > 0) < usual_numbers
-    is_units = any(field.startswith("[") and _LIKE_A_UNIT.search(field) for field in fields)
-    has_few_words = words <= len(fields) - usual_numbers and len(fields) >= usual_numbers
-    return numbers > 0 and (has_few_words or numbers > words) and not (is_padded_title or is_units)
+def _is_word(cell: str, form: Form) -> bool:
+    """Unlike a number, also a mistyped one, and unlike an array of them."""
+    is_value = re.match(r"[-+.*\d]|\[\s*([-+.\d]|nan|null)", cell) and not LIKE_A_UNIT.search(cell)
+    return not (is_value or cell in form.missing or is_number(cell))
 
 
-def _find_header(
-    path: str, lines: Sequence[str], delimiter: str, width: int, expected: Collection[str]
-) -> tuple[int | None, list[str]]:
-    """The header's line and its names."""
-    rows = {i: split(re.sub(r"^\s*#+ *", "", line), delimiter) for i, line in enumerate(lines)}
-    wanted = set(map(plain, expected))
+def _is_title(cells: list[str], width: int) -> bool:
+    words = [cell for cell in cells if cell and not is_number(cell)]
+    is_prose = not _PROSE.isdisjoint(cells) or len(words) == sum(map(bool, cells))
+    return bool(words) and (is_prose or len(cells) != width)
 
-    def merit(index: int) -> tuple[int, ...]:
-        names = [plain(_column(name, "", []).name) for name in rows[index]]
-        not_units = sum(not _LIKE_A_UNIT.search(name) for name in set(names))
-        return len(wanted.intersection(names)), not is_comment(lines[index]), not_units, index
 
-    fitting = [i for i, row in rows.items() if len(row) == width and _is_labels(row)]
-    named = max(rows, key=lambda index: merit(index)[0], default=None)
-    if not fitting and named is not None and merit(named)[0] and not is_comment(lines[named]):
-        raise SfhdaskError(
-            f"{path}: line {named + 1} names {len(rows[named])} columns, but the rows have {width} "
-            "values. Give each column one name, with quotes around any that has a separator in it."
+def _is_monotonic(cells: Sequence[str]) -> bool:
+    numbers = [float(cell) for cell in cells if re.fullmatch(r"-?\d+\.?\d*([eE][+-]?\d+)?", cell)]
+    return len(numbers) == len(cells) > 1 and abs(np.sign(np.diff(numbers)).sum()) == len(cells) - 1
+
+
+@dataclass(frozen=True)
+class _Top:
+    """The lines above the rows."""
+
+    path: str
+    lines: Sequence[str]
+    delimiter: str
+    width: int
+    form: Form
+
+    def cells(self, index: int, word: re.Pattern[str] = _NAME) -> list[str]:
+        """A header need not use the rows' delimiter, and its names may be followed by units."""
+        line = re.sub(r"^\s*#+ *(\w[\w ]*: +)?", "", self.lines[index])
+        ways = [split(line, mark) for mark in (self.delimiter, ",", "\t") if mark != BLANKS]
+        words = [cell.strip('"') for cell in word.findall(line)]
+        ways = [cells for cells in ways if len(cells) > 1] or [words]
+        cells = next((cells for cells in ways if len(cells) == self.width), ways[0])
+        if len(cells) == self.width - 1 and index + 1 < len(self.lines):
+            if self.lines[index + 1].startswith('"') and line.startswith('"'):
+                return ["", *cells]  # R names the rows, and not their column
+            if split(self.lines[index + 1], self.delimiter)[-1:] == [""]:
+                return [*cells, ""]
+        return cells[: self.width] if not any(cells[self.width :]) else cells
+
+    def known(self, index: int) -> int:
+        names = {plain(n) for cell in self.cells(index) for n in (cell, split_label(cell)[0])}
+        return len(names.intersection(map(plain, self.form.expected)))
+
+    def header(self, end: int) -> int | None:
+        """Of the lines that could be it, the one with most of the expected names."""
+        could = [index for index in range(end) if self._could_be_header(index)]
+        known = {index: self.known(index) for index in could}
+        best = [index for index in could if known[index] == max(known.values())]
+        if bare := [index for index in best if not is_comment(self.lines[index])]:
+            return max(bare, key=lambda index: sum(map(bool, self.cells(index))) > 1)
+        if best and known[best[0]] and self.cells(best[0]) != self.cells(best[-1]):
+            raise self._doubt(best[0], f"line {best[-1] + 1} could be the header just as well")
+        above = [index for index in range(end) if is_filled(self.lines[index])][-1:]
+        if above and self.known(above[0]) > max(known.values(), default=0):
+            return above[0]  # though its names do not fit
+        return best[-1] if best else None
+
+    def _could_be_header(self, index: int) -> bool:
+        cells = self.cells(index)
+        words = [cell for cell in cells if _is_word(cell, self.form)]
+        numbers = [cell for cell in cells if is_number(cell)]
+        is_prose = not _PROSE.isdisjoint(cells) or self.lines[index].rstrip().endswith((".", ":"))
+        if len(cells) != self.width or is_prose or not words or self._states_units(index):
+            return False
+        return not numbers or self.known(index) > 0 or _is_monotonic(numbers)
+
+    def is_numbering(self, index: int, body: list[list[str]]) -> bool:
+        """Whether what looks like the first row is a header of numbers."""
+        cells = split(self.lines[index], self.delimiter)
+        labels = cells[1:] if cells[0] == "" else cells
+        others = [row for row in body if row != cells]
+        if others and len(cells) > 1 and labels == [str(i) for i in range(len(labels))]:
+            if cells[0] == "" or not any(row[0].isdigit() for row in others):
+                return True  # as pandas heads the columns of an array
+            if self.delimiter != BLANKS:
+                raise self._doubt(index, "it could be a row, or number the columns")
+        if others and self.form.has_steps and _is_monotonic(cells[len(cells) > 3 :]):
+            raise self._doubt(index, "it could be a galaxy, or the times of the steps")
+        return False
+
+    def _doubt(self, index: int, doubt: str) -> SfhdaskError:
+        return SfhdaskError(
+            f"{self.path} has {self.width} columns. Line {index + 1} is "
+            f"{self.lines[index][:80]!r}, and {doubt}. Give --header {index + 1} if it is the "
+            "header, or --header 0 if the file has none."
         )
-    if not fitting:
-        return None, [""] * width
-    return (header := max(fitting, key=merit)), rows[header]
 
-
-def _is_labels(cells: list[str]) -> bool:
-    return _is_numbering(cells) or any(c not in MISSING and not is_number(c) for c in cells)
-
-
-def _is_numbering(cells: list[str]) -> bool:
-    """As pandas heads the columns of an array."""
-    labels = cells[1:] if cells[:1] == [""] else cells
-    return len(labels) > 3 and all(cell == str(i) for i, cell in enumerate(labels))
-
-
-def _are_units(cells: list[str], width: int) -> bool:
-    words = set(cells) - {"", "1"}
-    has_unit = any(map(_LIKE_A_UNIT.search, words))
-    return len(cells) == width and has_unit and not any(map(is_number, words))
-
-
-def _column(name: str, unit: str, cells: list[str]) -> Column:
-    if (labelled := _NAME_AND_UNIT.fullmatch(name)) and not is_number(labelled[2] or labelled[3]):
-        name, unit = labelled[1], labelled[2] or labelled[3]
-    unit = re.sub(r"^\[(.*)\]$", r"\1", unit)
-    given = [cell for cell in cells if cell not in MISSING]
-    if given and given[0].startswith("["):
-        shape = (len(given[0].strip("[]").replace(",", " ").split()),)
-        return Column(name, np.dtype(object), shape, unit or None)
-    numerals = list(filter(is_number, given))
-    is_numeric = 2 * len(numerals) >= len(given)
-    # A column of floats can start with zeros.
-    is_whole = given == cells and all(map(_WHOLE.fullmatch, numerals)) and set(numerals) - {"0"}
-    dtype = (np.int64 if is_whole else np.float64) if is_numeric else object
-    return Column(name, np.dtype(dtype), (), None if unit in MISSING else unit)
-
-
-def _decimal_point(path: str, numerals: list[str]) -> str:
-    with_commas = [cell for cell in numerals if "," in cell]
-    if with_commas and all(map(_THOUSANDS.fullmatch, with_commas)):
+    def names(self, index: int) -> list[str]:
+        cells = self.cells(index)
+        if len(cells) == self.width or not self.width:
+            return cells
+        if self.form.names:
+            return [""] * self.width
         raise SfhdaskError(
-            f"{path} has numbers such as {with_commas[0]!r}, whose comma could mark decimals or "
-            "thousands. Save it with decimal points and no thousands separator."
+            f"{self.path}: line {index + 1} names {len(cells)} columns, but the rows have "
+            f"{self.width} values. Give one name for each with --names, or correct --delimiter."
         )
-    if with_commas and (with_points := [cell for cell in numerals if "." in cell]):
-        raise SfhdaskError(
-            f"{path} has numbers with commas ({with_commas[0]!r}) and with points "
-            f"({with_points[0]!r}). Save it with decimal points and no thousands separator."
-        )
-    return "," if with_commas else "."
+
+    def _states_units(self, index: int) -> bool:
+        cells = self.cells(index, _UNIT)
+        given = [cell for cell in cells if cell not in (*self.form.missing, "1")]
+        units = [
+            c for c in given if c[0] in "[(" or (LIKE_A_UNIT.search(c) and not split_label(c)[1])
+        ]
+        are_most = 2 * len(units) + (len(cells) == self.width) > len(given)
+        return bool(units) and are_most and _PROSE.isdisjoint(cells)
+
+    def units(self, header: int | None, end: int) -> tuple[int | None, list[str]]:
+        """The row of units, which follows the header, and what it says."""
+        first = 0 if header is None else header + 1
+        written = [index for index in range(first, end) if re.search(r"\w", self.lines[index])]
+        for index in written[-1:] if header is None else written[:1]:
+            if self._states_units(index):
+                cells = self.cells(index, _UNIT)
+                # Units that fit no columns are each column's, and so are refused when it is read.
+                whole = f"one of {' '.join(cells)}"
+                return index, cells if len(cells) == self.width else [whole] * self.width
+        return None, [""] * self.width

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from sfhdask.sources.ingest.options import IngestOptions
+from sfhdask.sources.tables.layout import is_number
 
 
 def _pairs(value: Any) -> Any:
@@ -33,6 +34,19 @@ def _numbers(value: Any) -> Any:
     return np.asarray(value, float).tolist()
 
 
+def _delimiter(text: str) -> str:
+    mark = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}.get(text, text)
+    if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '"#.+-\r\n':
+        raise ValueError("Give one mark such as ',' or '|', or the word space or tab")
+    return mark
+
+
+def _listed(value: Any) -> list[str]:
+    """Unlike with ``Names``, an entry may be empty or repeated."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return [word.strip() for item in items for word in str(item).split(",")]
+
+
 Pairs = Annotated[dict[str, str], BeforeValidator(_pairs)]
 Numbers = Annotated[list[float], BeforeValidator(_numbers)]
 
@@ -51,23 +65,52 @@ class MappingOptions(IngestOptions):
         return self.box_size is not None and not self.allow_partial
 
 
-class TableOptions(MappingOptions):
-    catalog_units: bool = Field(
-        False, description="Columns without a unit are in Msun, Msun/yr, Gyr and kpc."
+class FileOptions(MappingOptions):
+    """How to open a table of any kind."""
+
+    table: str | None = Field(None, description="The FITS extension, or HDF5 group or dataset.")
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = Field(
+        None, description="What separates the values of a text table: a mark, space or tab."
     )
+    header: int | None = Field(
+        None, ge=0, description="The number of the line that names the columns, or 0 for none."
+    )
+    names: Annotated[list[str], BeforeValidator(_listed)] = Field(
+        [], description="A name for each column of a text table, in place of any header's."
+    )
+    missing: Annotated[list[str], BeforeValidator(_listed)] = Field(
+        [], description="Numbers or words that stand for no value, such as -99."
+    )
+
+    @property
+    def missing_numbers(self) -> tuple[float, ...]:
+        return tuple(float(mark) for mark in self.missing if is_number(mark))
+
+
+class TableOptions(FileOptions):
+    catalog_units: bool = Field(
+        False,
+        description="Unit-less columns are in Msun, Msun/yr, Gyr, kpc or comoving Mpc.",
+    )
+    centrals: bool = Field(False, description="Every row is a central galaxy, or a host halo.")
     redshift: float | None = Field(
         None, gt=-0.5, description="Of every galaxy, or of the end of the histories."
     )
     times: Numbers | None = Field(
-        None, description="The cosmic age in Gyr at the end of each step: a list or a file."
+        None, description="Cosmic ages in Gyr, of the steps' edges or ends: a list or a file."
     )
     redshifts: Numbers | None = Field(
-        None, description="The redshift at the end of each step: a list or a file."
+        None, description="The same as redshifts. Without such steps, each file's redshift."
+    )
+    times_at: Literal["ends", "centres"] | None = Field(
+        None, description="Where in its step each time lies, if there is one time for each."
     )
     rates: Literal["mean", "instantaneous"] = Field(
         "mean", description="Whether a history's SFR is the mean over its step, or that at its end."
     )
-    table: str | None = Field(None, description="The FITS extension, or HDF5 group or dataset.")
+    h2_includes_helium: bool | None = Field(
+        None, description="Whether h2_mass counts the helium in the molecular gas."
+    )
     halo_mass_definition: Annotated[str, Field(pattern=r"^(vir|fof|\d+[cm])$")] | None = Field(
         None, description="200c, 200m, vir or fof. Model halo mass functions need it."
     )
@@ -75,3 +118,6 @@ class TableOptions(MappingOptions):
         "box", description="A grid samples halos evenly in mass."
     )
     light_cone: bool = Field(False, description="Every galaxy has a redshift of its own.")
+
+    def has_value_for_each(self, n_files: int) -> bool:
+        return len(self.redshifts or ()) == n_files

@@ -1,9 +1,10 @@
 """What every kind of table file offers: named columns, read a part at a time."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 
 from sfhdask.errors import SfhdaskError, suggest
 from sfhdask.sources.ingest.source import row_ranges
+from sfhdask.sources.units import split_label
 
 PART_VALUES = 2**23  # in a part of a binary table, so 64 MiB at most
 _FLAG_WORDS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
@@ -24,6 +26,12 @@ class Column:
     shape: tuple[int, ...] = ()
     """Of one row's value."""
     unit: str | None = None
+    has_nulls: bool = False
+
+    @property
+    def stated_unit(self) -> str | None:
+        """By the file's metadata, or else within the name."""
+        return self.unit or split_label(self.name)[1]
 
 
 class Table(ABC):
@@ -31,13 +39,16 @@ class Table(ABC):
 
     path: str
     columns: list[Column]
+    is_empty = False
+    """It has no rows, and so may lack columns too."""
+    layout = ""
+    """For people: what was understood of the file."""
 
     def find(self, name: str) -> Column | None:
-        """A column by name, in any letter case, or by position: col1 is the first."""
+        """A column by name, in any letter case and with or without its unit, or as col1, col2..."""
         wanted = plain(name)
-        matches = [c for c in self.columns if c.name == name] or [
-            c for c in self.columns if plain(c.name) == wanted
-        ]
+        matches = [c for c in self.columns if c.name == name]
+        matches = matches or _by_plain_name(tuple(self.columns)).get(wanted, [])
         if len(matches) > 1:
             raise SfhdaskError(
                 f"{self.path} has {len(matches)} columns called {name!r}. Rename one, or choose "
@@ -50,7 +61,8 @@ class Table(ABC):
         if found := self.find(name):
             return found
         names = [column.name for column in self.columns]
-        raise SfhdaskError(f"{self.path} has no column {name!r}. {suggest(name, names[:100])}")
+        remedy = f"{suggest(name, names[:100])} {self.layout}".strip()
+        raise SfhdaskError(f"{self.path} has no column {name!r}. {remedy}")
 
     @abstractmethod
     def parts(self, used: Sequence[Column]) -> list[range]:
@@ -59,6 +71,42 @@ class Table(ABC):
     @abstractmethod
     def batches(self, part: range, kinds: Mapping[Column, type]) -> Iterator[Mapping[Column, Any]]:
         """A part's columns as NumPy or Arrow arrays, which are to become float, int or bool."""
+
+
+class Unfolded(Table):
+    """A table of one row whose cells are whole columns, as IDL and MATLAB write structures."""
+
+    layout = "Its one row holds an array for each column."
+
+    def __init__(self, table: Table) -> None:
+        self.path, self._table = table.path, table
+        self.columns = [replace(column, shape=column.shape[1:]) for column in table.columns]
+
+    def parts(self, used: Sequence[Column]) -> list[range]:
+        return self._table.parts([self._folded(column) for column in used])
+
+    def batches(self, part: range, kinds: Mapping[Column, type]) -> Iterator[dict[Column, Any]]:
+        folded = {self._folded(column): kind for column, kind in kinds.items()}
+        for batch in self._table.batches(part, folded):
+            label = f"In {self.path}, the column "
+            cells = [as_kind(batch[c], kind, label + c.name)[0] for c, kind in folded.items()]
+            lengths = {len(cell) for cell in cells if cell.ndim} or {1}
+            if len(lengths) > 1:
+                raise SfhdaskError(f"{self.path} has arrays of the lengths {lengths}. Use one.")
+            whole = [cell if cell.ndim else np.full(max(lengths), cell) for cell in cells]
+            yield dict(zip(kinds, whole, strict=True))
+
+    def _folded(self, column: Column) -> Column:
+        return self._table.columns[self.columns.index(column)]
+
+
+@functools.lru_cache(maxsize=4)  # a wide table is searched for dozens of names
+def _by_plain_name(columns: tuple[Column, ...]) -> dict[str, list[Column]]:
+    index: dict[str, list[Column]] = {}
+    for column in columns:
+        for name in {plain(column.name), plain(split_label(column.name)[0])}:
+            index.setdefault(name, []).append(column)
+    return index
 
 
 def plain(name: str) -> str:
@@ -70,6 +118,9 @@ def as_kind(values: Any, kind: type, label: str) -> np.ndarray:
     """Numbers as floats, exact int64 or flags. A missing float is NaN."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         values = _from_arrow(values, label)
+    if values.dtype.kind == "O" and len(values) and isinstance(values[0], np.ndarray):
+        _check_widths(sorted({len(cell) for cell in values}), label)
+        values = np.stack(list(values))
     if values.dtype.kind in "OSUT":
         values = _from_text(values, kind, label)
     if np.ma.is_masked(values):
@@ -103,17 +154,21 @@ def _from_arrow(values: Any, label: str) -> np.ndarray:
     if not pa.types.is_nested(values.type):
         return values.to_numpy(zero_copy_only=False)
     widths = pc.unique(pc.list_value_length(values)).to_pylist()
+    _check_widths(widths, label)
+    return _from_arrow(pc.list_flatten(values), label).reshape(len(values), *widths)
+
+
+def _check_widths(widths: list[int | None], label: str) -> None:
     if len(widths) > 1 or None in widths:
         raise SfhdaskError(
             f"{label} holds arrays that are missing or differ in length ({widths[:5]}). Give "
             "every galaxy a value at each time, or use a row for each galaxy and time."
         )
-    return _from_arrow(pc.list_flatten(values), label).reshape(len(values), *widths)
 
 
 def _from_text(values: np.ndarray, kind: type, label: str) -> np.ndarray:
     """Flags spelled as words, and numbers kept as text or as Python objects."""
-    texts, where = np.unique(values.astype(str), return_inverse=True)
+    texts, where = np.unique(np.ma.filled(values.astype(str), ""), return_inverse=True)
     words = [text.strip().lower() for text in texts.tolist()]
     try:
         numbers = [_FLAG_WORDS[w] if w in _FLAG_WORDS else _number(w, kind) for w in words]

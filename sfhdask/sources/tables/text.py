@@ -2,10 +2,10 @@
 
 import bz2
 import contextlib
-import dataclasses
 import gzip
 import itertools
 import re
+import warnings
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from io import BufferedReader
@@ -18,8 +18,19 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from sfhdask.errors import SfhdaskError
-from sfhdask.sources.tables.layout import BLANKS, MISSING, find_layout, is_comment, is_number, split
+from sfhdask.sources.tables.layout import (
+    BLANKS,
+    MISSING,
+    Form,
+    Layout,
+    find_layout,
+    is_comment,
+    is_filled,
+    is_number,
+    split,
+)
 from sfhdask.sources.tables.table import Column, Table
+from sfhdask.sources.units import split_label
 
 PART_BYTES = 2**25
 _HEAD_BYTES = 2**18
@@ -27,6 +38,12 @@ _LONGEST_LINE = 2**22
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
 _LINE_END = re.compile(rb"\r\n?|\n")
 _SUMMARY_ROW = re.compile(rb'[\r\n][ "]*((?:grand )?totals?|sum|mean|average)[":]*[,;\t ]', re.I)
+_CELLS_TO_JUDGE = 5000
+_WRAPPED_ARRAY = re.compile(rb'"\[[^"\]]*[\r\n][^"]*"')  # as NumPy prints a long one
+_D_EXPONENT = re.compile(rb"[dD](?<=[\d.][dD])(?=[+-]?\d)")
+_BARE_EXPONENT = re.compile(rb"(\.\d+)([+-]\d{3})\b")  # Fortran drops the E before three digits
+_NUMBERED_NAME = re.compile(r"#\s*(?:col(?:umn)?\s*)?(\d+)[.:)]*\s+(\w.*)", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _COMMENT = re.compile(rb"#(?!N/A)[^\r\n]*")
 
 
@@ -74,7 +91,14 @@ def _rest_of_line(file: BufferedReader, path: str) -> bytes:
     raise SfhdaskError(f"{path} has a line longer than 4 MiB, so it is no table. Check the file.")
 
 
-def parse(text: Any, width: int, types: Mapping[int, Any], delimiter: str, point: str = ".") -> Any:
+def parse(
+    text: Any,
+    width: int,
+    types: Mapping[int, Any],
+    delimiter: str,
+    point: str = ".",
+    missing: Sequence[str] = MISSING,
+) -> Any:
     """An Arrow table of the columns that ``types`` gives by position."""
     return pyarrow.csv.read_csv(
         pa.py_buffer(text),
@@ -87,7 +111,7 @@ def parse(text: Any, width: int, types: Mapping[int, Any], delimiter: str, point
         pyarrow.csv.ConvertOptions(
             column_types={str(index): kind for index, kind in types.items()},
             include_columns=[str(index) for index in types],
-            null_values=MISSING,
+            null_values=missing,
             strings_can_be_null=True,
             decimal_point=point,
         ),
@@ -95,34 +119,70 @@ def parse(text: Any, width: int, types: Mapping[int, Any], delimiter: str, point
 
 
 class TextTable(Table):
-    def __init__(self, path: str | Path, expected: Collection[str] = ()) -> None:
+    def __init__(self, path: str | Path, expected: Collection[str] | Form = ()) -> None:
+        """``expected`` is names that the header may hold, or all that is known of the form."""
         self.path = str(path)
+        form = expected if isinstance(expected, Form) else Form(expected)
         raw = first_lines(self.path)
+        self._is_wrapped = bool(_WRAPPED_ARRAY.search(b"".join(raw)))
         lines = decoded([self._tidy(line) for line in raw])
-        layout = find_layout(self.path, lines, expected)
-        self.comments = [line.strip() for line in lines[: layout.first_row] if is_comment(line)]
-        self.columns = [
-            dataclasses.replace(column, name=column.name or f"col{position}")
-            for position, column in enumerate(layout.columns, 1)
-        ]
-        if self.comments and "%ECSV" in self.comments[0]:
-            self.columns = _with_ecsv_units(self.path, lines[: layout.first_row], self.columns)
-        self._layout = dataclasses.replace(layout, columns=[])
-        self._has_rows = layout.first_row < len(lines)
+        if not any(line.strip() for line in lines):
+            raise SfhdaskError(f"{path} is empty. Fetch it again, or leave it out.")
+        if self._is_wrapped:
+            lines = decoded(_unwrapped(b"".join(raw)).splitlines())
+            lines = [line for line in lines if line.count('"') % 2 == 0 or line != lines[-1]]
+        layout = find_layout(self.path, lines, form)
+        self._delimiter, self._missing = layout.delimiter, list(form.missing)
         self._start = sum(map(len, raw[: layout.first_row]))
         self._header = b"" if layout.header_row is None else _bare(raw[layout.header_row])
+        self.comments = [line.strip() for line in lines[: layout.first_row] if is_comment(line)]
+        self.is_empty = layout.first_row == len(lines)
+        self.layout = _in_words(layout)
+
+        width = len(layout.names)
+        judged = itertools.islice(
+            filter(is_filled, lines[layout.first_row :]), 1 + _CELLS_TO_JUDGE // max(width, 20)
+        )
+        rows = [row for line in judged if len(row := split(line, self._delimiter)) == width]
+        self._point = _decimal_point(self.path, [c for row in rows for c in row if is_number(c)])
+        names, units = _declared(self.path, lines, layout, form)
+        if form.names and len(form.names) != width and not self.is_empty:
+            raise SfhdaskError(
+                f"{path} has {width} columns, and --names gives {len(form.names)}. Give one name "
+                f"for each. {self.layout}"
+            )
+        if form.names:  # the units in the names that they replace still hold
+            units = [unit or split_label(name)[1] for name, unit in zip(names, units, strict=True)]
+        self.columns = [
+            self._column(name or f"col{i + 1}", unit, [row[i] for row in rows])
+            for i, (name, unit) in enumerate(zip(form.names or names, units, strict=False))
+        ]
+
+    def _column(self, name: str, unit: str | None, cells: list[str]) -> Column:
+        unit = None if unit is None or unit.strip("[]() ") in MISSING else unit
+        given = [cell for cell in cells if cell not in self._missing]
+        if given and given[0].startswith("["):
+            shape = (len(given[0].strip("[]").replace(",", " ").split()),)
+            return Column(name, np.dtype(object), shape, unit)
+        numerals = list(filter(is_number, given))
+        # A column of floats can start with zeros.
+        is_whole = set(numerals) - {"0"} and all(re.fullmatch(r"-?\d{1,19}", n) for n in numerals)
+        dtype = object if 2 * len(numerals) < len(given) else np.int64 if is_whole else np.float64
+        return Column(name, np.dtype(dtype), (), unit, has_nulls=given != cells)
 
     def parts(self, used: Sequence[Column]) -> list[range]:
+        if self._is_wrapped:  # then a line's end need not be a row's, so the file cannot be cut
+            return [range(self._start, 2**62)]
         return byte_ranges(self.path, self._start)
 
     def rename(self, names: Sequence[str]) -> None:
         """Name the columns, for formats that list them in their own way."""
-        if self._has_rows and len(names) != len(self.columns):
+        if not self.is_empty and len(names) != len(self.columns):
             raise SfhdaskError(
                 f"{self.path} has {len(self.columns)} values in a row, and should have "
                 f"{len(names)}. If it is cut short or edited, fetch it again."
             )
-        types = [column.dtype for column in self.columns] if self._has_rows else []
+        types = [] if self.is_empty else [column.dtype for column in self.columns]
         self.columns = list(map(Column, names, types or [np.dtype(float)] * len(names)))
 
     def _tidy(self, text: bytes) -> bytes:
@@ -165,52 +225,55 @@ class TextTable(Table):
                     block = file.read(size) + _rest_of_line(file, self.path)
                 if not block:
                     return
+                while self._is_wrapped and block.count(b'"') % 2 and file.peek(1):
+                    block += _rest_of_line(file, self.path)
+                block = _unwrapped(block) if self._is_wrapped else block
                 text = self._tidy(block).removeprefix(b"\xef\xbb\xbf")
                 yield offset, text if file.peek(1) else self._ending(text)
 
     def _parse(self, text: Any, types: Mapping[int, Any]) -> Any:
         """Raises ArrowInvalid for a line that is not a plain row."""
-        layout = self._layout
         if b"#" in text:
             text = _COMMENT.sub(self._uncommented, text)
-        if layout.has_fortran_exponents:
-            text = re.sub(rb"[dD](?<=[\d.][dD])(?=[+-]?\d)", b"e", text)
-        if layout.delimiter == BLANKS:
+        if self._delimiter == BLANKS:
             from sfhdask.kernels.text import squeeze_blanks
 
             text = squeeze_blanks(text)
         if not re.search(rb"\S", text):
             return None
-        table = parse(text, len(self.columns), types, layout.delimiter, layout.decimal_point)
+        table = parse(text, len(self.columns), types, self._delimiter, self._point, self._missing)
         if all(column.null_count for column in table.columns) and re.search(self._empty_row, text):
             raise pa.ArrowInvalid("rows of nothing but separators")
         return table
 
     @property
     def _empty_row(self) -> bytes:
-        delimiter = re.escape(self._layout.delimiter.encode())
+        delimiter = re.escape(self._delimiter.encode())
         return rb'(?:^|[\r\n])[ "]*%b[%b "]*(?:[\r\n]|$)' % (delimiter, delimiter)
 
     def _uncommented(self, comment: re.Match[bytes]) -> bytes:
         """A comment takes a whole line, or in space-aligned text the end of one."""
         before = comment.string[max(comment.start() - 80, 0) : comment.start()]
-        if self._layout.delimiter != BLANKS:
+        if self._delimiter != BLANKS:
             before = before.rstrip(b" ")
         return b"" if before[-1:] in b"\r\n " else comment[0]
 
     def _parse_carefully(self, text: bytes, types: Mapping[int, Any], offset: int) -> Any:
-        """Drop empty rows and repeated headers, or else say which line is wrong."""
-        if self._layout.delimiter != BLANKS:  # Arrow trims the spaces around numbers only
-            delimiter = self._layout.delimiter.encode()
+        """Mend exponents, and drop empty rows and repeated headers, or else name the bad line."""
+        text = _D_EXPONENT.sub(b"e", text)
+        with contextlib.suppress(pa.ArrowInvalid):
+            return self._parse(text, types)
+        text = _BARE_EXPONENT.sub(rb"\1e\2", text)
+        if self._delimiter != BLANKS:  # Arrow trims the spaces around numbers only
+            delimiter = self._delimiter.encode()
             text = re.sub(b" *%b *" % re.escape(delimiter), delimiter, text)
+        header = _D_EXPONENT.sub(b"e", self._header)
         lines = [
-            line if re.search(rb"\w", line) and _bare(line) != self._header else b""
+            line if re.search(rb"\w", line) and _bare(line) != header else b""
             for line in text.splitlines()
         ]
-        try:
+        with contextlib.suppress(pa.ArrowInvalid):
             return self._parse(b"\n".join(lines), types)
-        except pa.ArrowInvalid:
-            pass
         low, high = 0, len(lines)
         while high - low > 1:
             middle = (low + high) // 2
@@ -220,28 +283,32 @@ class TextTable(Table):
             except pa.ArrowInvalid:
                 high = middle
         number = self._lines_before(offset) + low + 1
-        raise SfhdaskError(f"{self.path}, line {number}: {self._fault(lines[low], types)}")
+        raise SfhdaskError(
+            f"{self.path}, line {number}: {self._fault(lines[low:], types)} {self.layout}"
+        )
 
-    def _fault(self, line: bytes, types: Mapping[int, Any]) -> str:
-        text = line.decode(errors="replace")
-        cells = split(text, self._layout.delimiter)
+    def _fault(self, lines: list[bytes], types: Mapping[int, Any]) -> str:
+        """What is wrong with the first of these lines."""
+        text, *later = filter(is_filled, decoded(lines[:50]))
+        cells = split(text, self._delimiter)
         if len(cells) != len(self.columns):
-            return (
-                f"{text[:80]!r} has {len(cells)} values, where other rows have "
-                f"{len(self.columns)}. If the file is cut short, fetch it again. Otherwise correct "
-                "the line, or start it with # to leave it out."
-            )
+            remedy = "Correct the line, or start it with # to leave it out."
+            if not later:
+                remedy = f"If the file is cut short, fetch it again. {remedy}"
+            elif any(len(split(line, self._delimiter)) == len(cells) for line in later):
+                remedy = "If each row is wrapped over several lines, write it on one."
+            width = len(self.columns)
+            return f"{text[:80]!r} has {len(cells)} values, where other rows have {width}. {remedy}"
         for index, kind in types.items():
             try:
-                self._parse(line, {index: kind})
+                self._parse(lines[0], {index: kind})
             except pa.ArrowInvalid:
-                name, is_whole = self.columns[index].name, is_number(cells[index])
-                is_whole &= kind == pa.int64()
-                wanted = "whole number" if is_whole else "number"
-                as_floats = f", or give {name} a unit to read it as floats" if is_whole else ""
-                return (
-                    f"{name} is {cells[index]!r}, which is not a {wanted}. Correct it{as_floats}."
-                )
+                name, cell = self.columns[index].name, cells[index]
+                if is_number(cell) and kind == pa.int64():
+                    remedy = f"give {name} a unit to read it as floats"
+                    return f"{name} is {cell!r}, not a whole number. Correct it, or {remedy}."
+                remedy = "list it with --missing"
+                return f"{name} is {cell!r}, which is not a number. Correct it, or {remedy}."
         return f"{text[:80]!r} has an unmatched quote. Correct it."
 
     def _lines_before(self, offset: int) -> int:
@@ -272,13 +339,58 @@ def _arrays(cells: Any, path: str, column: Column) -> Any:
         raise SfhdaskError(f"{path}: {column.name} must hold arrays of numbers. {error}.") from None
 
 
-def _with_ecsv_units(path: str, lines: list[str], columns: list[Column]) -> list[Column]:
-    from astropy.table.meta import YamlParseError, get_header_from_yaml
+def _unwrapped(text: bytes) -> bytes:
+    """Each quoted array on one line."""
+    return _WRAPPED_ARRAY.sub(lambda array: _LINE_END.sub(b" ", array[0]), text)
 
-    yaml = [line[2:] for line in itertools.takewhile(is_comment, lines[1:]) if line[:2] != "##"]
-    try:
-        entries = get_header_from_yaml(yaml)["datatype"]
-        pairs = zip(columns, entries, strict=True)
-        return [dataclasses.replace(c, name=e["name"], unit=e.get("unit")) for c, e in pairs]
-    except (YamlParseError, KeyError, TypeError, ValueError):
-        raise SfhdaskError(f"{path} has a damaged ECSV header. Write it again.") from None
+
+def _in_words(layout: Layout) -> str:
+    between = "spaces" if layout.delimiter == BLANKS else repr(layout.delimiter)
+    header = "no header" if layout.header_row is None else f"line {layout.header_row + 1} as header"
+    return (
+        f"It was read as {len(layout.names)} columns between {between}, with {header} and rows "
+        f"from line {layout.first_row + 1}. --delimiter, --header and --names change that."
+    )
+
+
+def _decimal_point(path: str, numerals: list[str]) -> str:
+    with_commas = [cell for cell in numerals if "," in cell]
+    if with_commas and all(map(_THOUSANDS.fullmatch, with_commas)):
+        raise SfhdaskError(
+            f"{path} has numbers such as {with_commas[0]!r}, whose comma could mark decimals or "
+            "thousands. Save it with decimal points and no thousands separator."
+        )
+    if with_commas and (with_points := [cell for cell in numerals if "." in cell]):
+        raise SfhdaskError(
+            f"{path} has numbers with commas ({with_commas[0]!r}) and with points "
+            f"({with_points[0]!r}). Save it with decimal points and no thousands separator."
+        )
+    return "," if with_commas else "."
+
+
+def _declared(
+    path: str, lines: list[str], layout: Layout, form: Form
+) -> tuple[list[Any], list[Any]]:
+    """The names and units. Astropy reads those of an ECSV or SExtractor header."""
+    top, width = lines[: layout.first_row], len(layout.names)
+    if top and top[0].startswith("# %ECSV"):
+        from astropy.table.meta import YamlParseError, get_header_from_yaml
+
+        yaml = [line[2:] for line in itertools.takewhile(is_comment, top[1:]) if line[:2] != "##"]
+        with contextlib.suppress(YamlParseError, KeyError, TypeError, ValueError):
+            if len(entries := get_header_from_yaml(yaml)["datatype"]) == width:
+                return [e["name"] for e in entries], [e.get("unit") for e in entries]
+        raise SfhdaskError(f"{path} has a damaged ECSV header. Write it again.")
+    numbered = [m for line in top if (m := _NUMBERED_NAME.fullmatch(line.strip()))]
+    numbers = [int(match[1]) for match in numbered]
+    is_free = layout.header_row is None or _NUMBERED_NAME.match(lines[layout.header_row])
+    is_listing = numbers[:1] == [1] and numbers == sorted(set(numbers)) and numbers[-1] <= width
+    if is_listing and is_free and form.header is None and len(numbers) >= min(2, width):
+        from astropy.io import ascii
+
+        header = [f"# {match[1]} {match[2]}" for match in numbered]
+        with warnings.catch_warnings(action="ignore"):  # of units, which are parsed later
+            listed = ascii.read([*header, "0 " * width], format="sextractor", guess=False)
+        stated = {int(match[1]) - 1: split_label(match[2])[1] for match in numbered}
+        return listed.colnames, [stated.get(index) for index in range(width)]
+    return layout.names, layout.units

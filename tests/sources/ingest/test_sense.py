@@ -55,7 +55,7 @@ def test_a_bad_step_counts_its_galaxy_once_and_rounding_counts_for_nothing():
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"sfr": np.linspace(-0.5, 2, 40)}, "--unit sfr='log10 Msun/yr'"),
+        ({"sfr": np.linspace(-0.5, 2, 40)}, "'sfr': 'log10 Msun/yr'"),
         ({"sfr": np.full(40, -99)}, "impossible in 40 of 40"),
         ({"gas_metallicity": np.linspace(0.2, 1.5, 40)}, "solar units"),
         ({"stellar_mass": np.log10(MASS)}, "largest stellar_mass comes out as 11 "),

@@ -33,7 +33,7 @@ MASS = np.geomspace(1e8, 1e11, 30)
         ("10^10 M_sun h^-1", "Msun", 2e10 / 0.5),
         ("log10 Msun/h", "Msun", 100 / 0.5),
         ("log(Msun/yr)", "Msun/yr", 100),
-        ("[solMass]", "Msun", 100),
+        ("[solMass]", "Msun", 2),
         (u.dex(u.Msun), "Msun", 100),
         (1e10 * u.Msun / cu.littleh, "Msun", 4e10),
         ("Msun/Gyr/h", "Msun/yr", 4e-9),
@@ -189,7 +189,7 @@ def test_tables_that_would_be_misread_are_refused(change, message):
 def test_a_light_cone_must_be_declared():
     arrays = {"stellar_mass": np.full(2000, 1e9), "redshift": np.linspace(0, 1, 2000)}
     arrays |= {"halo_mass": 1e12, "is_central": True}
-    with pytest.raises(SfhdaskError, match="--light-cone"):
+    with pytest.raises(SfhdaskError, match="light_cone=True"):
         sfhdask.from_arrays(arrays)
     assert "halo_counts" not in sfhdask.from_arrays(arrays, light_cone=True)["population"].attrs
 

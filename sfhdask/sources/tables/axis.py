@@ -1,0 +1,138 @@
+"""The steps that a list of times stands for: their edges, ends or centres, or sampling points."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sfhdask.catalog.time_grid import TimeGrid
+from sfhdask.errors import SfhdaskError
+from sfhdask.sources.tables.clock import AGE_TOLERANCE, CLOCKS, Clock
+from sfhdask.sources.tables.options import TableOptions
+
+_EVEN = 0.02  # steps that differ by less than this share are of one width
+
+
+@dataclass(frozen=True)
+class Axis:
+    grid: TimeGrid
+    ages: np.ndarray
+    """Rising, and one for each value of a history: the grid's times, after any sample at t = 0."""
+    order: slice
+    """Puts a history's values in that order."""
+    clock: Clock
+
+    @property
+    def first(self) -> int:
+        """The first value that ends a step."""
+        return len(self.ages) - len(self.grid.time)
+
+    @classmethod
+    def of(
+        cls,
+        kind: str,
+        times: np.ndarray,
+        n_values: int,
+        widths: np.ndarray | None,
+        redshift: float | None,
+        options: TableOptions,
+        clock: Clock,
+        path: str,
+    ) -> "Axis":
+        """From ``n_values`` times on one of the ``CLOCKS``, or one more, and any stated end."""
+        are_edges, is_sampled = len(times) > n_values, options.rates == "instantaneous"
+        if kind == "lookback_time":
+            clock = _counting_back(clock, times, redshift, are_edges, path)
+        ages = clock.ages(kind, times, path)
+        order = slice(None, None, -1 if ages[0] > ages[-1] else 1)
+        ages, widths = ages[order], None if widths is None else widths[order]
+        if ages[0] < 0:
+            raise SfhdaskError(
+                f"The times of {path} begin {-ages[0]:.4g} Gyr before the Big Bang. Correct their "
+                "unit, the redshift or the cosmology."
+            )
+        if are_edges:
+            because = f"the {len(ages)} times are the edges of {n_values} steps"
+            options.refuse("times_at", *["rates"] * is_sampled, because=because)
+            if widths is not None and not np.allclose(widths[:n_values], np.diff(ages), 1e-3):
+                raise SfhdaskError(f"In {path}, dt contradicts the edges. Leave one of them out.")
+            return cls(TimeGrid(ages[1:], np.diff(ages)), ages[1:], order, clock)
+        if is_sampled:
+            options.refuse("times_at", because="instantaneous rates are those at their times")
+            first = int(ages[0] == 0 and len(ages) > 1)
+            grid = TimeGrid.from_times(ages[first:], None if widths is None else widths[first:])
+            return cls(grid, ages, order, clock)
+        if options.times_at == "centres":
+            widths = _widths_around(ages) if widths is None else widths
+            if widths is None:
+                raise SfhdaskError(
+                    f"The steps of {path} are uneven, so their centres do not fix their edges. "
+                    f"Give the {n_values + 1} edges, or map the widths to dt."
+                )
+            ages = ages + widths / 2
+        elif ages[0] == 0:
+            raise SfhdaskError(
+                f"The first time in {path} is t = 0, where no step can end. If the rates are "
+                "sampled at these times, give --rates instantaneous. If each time starts a step, "
+                "add the end of the last."
+            )
+        elif options.times_at is None and kind in CLOCKS[:2]:
+            end = redshift if redshift is not None or kind == "time" else clock.origin
+            end_age = float(clock.age_at(end)) if end is not None and clock.has_cosmology else None
+            if _could_be_centres(ages, widths, end_age, kind):
+                raise SfhdaskError(
+                    f"The times of {path}, {np.array2string(times, threshold=4, precision=4)}, "
+                    "could be the centres of the steps or their ends. Say which with --times-at "
+                    f"centres or --times-at ends, or give the {n_values + 1} edges."
+                )
+        return cls(TimeGrid.from_times(ages, widths), ages, order, clock)
+
+
+def _counting_back(
+    clock: Clock, lookback: np.ndarray, redshift: float | None, are_edges: bool, path: str
+) -> Clock:
+    """The clock whose look-back times start at the galaxies' redshift, or else at z = 0."""
+    today = float(clock.age_at(0.0))
+    if redshift is None:
+        # Only those that count from z = 0 reach back to within a step of its Big Bang.
+        step = 0 if are_edges else np.abs(np.diff(lookback)).max(initial=0)
+        if today - lookback.max() > step + AGE_TOLERANCE * today:
+            raise SfhdaskError(
+                f"The look-back times of {path} reach {lookback.max():.4g} Gyr, and could count "
+                "from any epoch. Give the galaxies' redshift with --redshift, also if it is 0."
+            )
+        return clock
+    age = float(clock.age_at(redshift))
+    fits = lookback.max() <= age * (1 + AGE_TOLERANCE) and lookback.min() < (today - age) / 2
+    return replace(clock, origin=redshift) if fits else clock
+
+
+def _widths_around(centres: np.ndarray) -> np.ndarray | None:
+    """Of even steps, or of steps from t = 0 that grow or shrink steadily, with these centres."""
+    gaps = np.diff(centres)
+    if len(gaps) and np.allclose(gaps, gaps.mean(), _EVEN) and centres[0] > (0.5 - _EVEN) * gaps[0]:
+        return np.full(len(centres), gaps.mean())
+    widths = [2 * centres[0]]
+    for gap in gaps:
+        widths.append(2 * gap - widths[-1])
+    is_steady = len(set(np.sign(np.diff(widths)))) == 1 and min(widths) > 0
+    return np.array(widths) if is_steady and len(widths) > 5 else None
+
+
+def _could_be_centres(
+    ages: np.ndarray, widths: np.ndarray | None, end_age: float | None, kind: str
+) -> bool:
+    """Whether steps around these ages would start at t = 0, or finish at the stated end."""
+    gaps = np.diff(ages)
+    if widths is not None:
+        is_between = np.allclose(gaps, (widths[1:] + widths[:-1]) / 2, 1e-3)
+        return ages[0] < 0.9 * widths[0] or (
+            is_between and not np.allclose(gaps, widths[1:], _EVEN)
+        )
+    if len(ages) < 3:
+        return False
+    around = _widths_around(ages)
+    if around is not None and abs(ages[0] / around[0] - 0.5) < _EVEN:
+        return True
+    # Look-back bins grow with age, and are also labelled by their older edges.
+    least, most = (0.4, 0.7) if kind == "time" else (0.15, 1.05)
+    return end_age is not None and least < (end_age - ages[-1]) / gaps[-1] < most
