@@ -6,6 +6,7 @@ ends are trimmed afterwards. A result stores the centres of its bins as a coordi
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,10 +16,11 @@ from pydantic import AllowInfNan, BeforeValidator, GetPydanticSchema
 
 from sfhdask.errors import SfhdaskError
 from sfhdask.kernels.binning import locate
-from sfhdask.kernels.counting import count_cells
+from sfhdask.kernels.counting import count_cells, locate_among_few, sort_into_bins
 from sfhdask.variables import Schema, Variable
 
 MOST_EDGES = 1001
+_FEW_EDGES = 40  # comparing with each of these is quicker than a bisection
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,11 @@ Edges = Annotated[
 def bin_numbers(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """The i with edges[i] <= value < edges[i + 1], or -1 where there is none."""
     bins = np.empty(len(values), np.int64)
-    locate(as_stored(edges, values).astype(float), np.ascontiguousarray(values, float), bins)
+    edges = as_stored(edges, values)
+    if values.dtype == np.float32 and len(edges) <= _FEW_EDGES:
+        locate_among_few(edges, np.ascontiguousarray(values), np.empty(1024, np.int32), bins)
+    else:
+        locate(edges.astype(float), np.ascontiguousarray(values, float), bins)
     return bins
 
 
@@ -121,9 +127,9 @@ def as_stored(edges: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def rows_by_bin(bins: np.ndarray, n_bins: int) -> list[np.ndarray]:
     """The positions that hold each bin number from 0 to ``n_bins - 1``, in order."""
-    narrow = bins.astype(np.min_scalar_type(-n_bins - 1))  # NumPy sorts these by radix
-    order = np.argsort(narrow, kind="stable")
-    return np.split(order, np.searchsorted(narrow[order], np.arange(n_bins + 1)))[1:-1]
+    order, ends = np.empty(len(bins), np.int64), np.zeros(n_bins + 2, np.int64)
+    sort_into_bins(np.ascontiguousarray(bins, np.int64), ends, order)
+    return [order[start:stop] for start, stop in pairwise(ends[:-1].tolist())]
 
 
 def log10(values: ArrayLike) -> np.ndarray:

@@ -7,13 +7,14 @@ percentile too loosely pinned, the windows close in on it and the galaxies are c
 Arrays are (column, ...), with a column for each step of a history. NaN is no value.
 """
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
 
 from sfhdask.compute.jackknife import N_BLOCKS, error_of_ratio
-from sfhdask.kernels.levels import TILE, count_levels
+from sfhdask.kernels.levels import TILE, level_counter
 
 TOLERANCE = 0.0019
 """The largest error of a percentile, over the range from the 16th to the 84th."""
@@ -36,7 +37,7 @@ class Ladder:
     @classmethod
     def of_values(cls, values: np.ndarray, weights: np.ndarray | None) -> "Ladder":
         """A level for each of some (galaxy, column) values."""
-        columns = np.array(values.T, np.float32 if values.dtype == np.float32 else float, order="C")
+        columns = values.T.copy()
         if weights is None:
             columns.sort(axis=1)
             ordered, unit = 1.0, 1.0
@@ -82,7 +83,7 @@ def _between(first: np.ndarray, second: np.ndarray, share: np.ndarray) -> np.nda
 
 @dataclass(frozen=True)
 class Counts:
-    """What ``kernels.levels.count_levels`` fills in, and the least weight. Merges with ``+``."""
+    """What ``kernels.levels`` fills in, and the least weight. Merges with ``+``."""
 
     levels: np.ndarray
     by_block: np.ndarray
@@ -129,30 +130,39 @@ class Windows:
     starts: np.ndarray
     ends: np.ndarray
     bits: int
+    is_double: bool
+    columns: np.ndarray | None = None
+    """Those that the windows are for, if not all."""
 
     @classmethod
-    def between(cls, starts: np.ndarray, ends: np.ndarray, bits: int) -> "Windows":
-        """An end that is not finite is moved to the other."""
+    def between(cls, starts: np.ndarray, ends: np.ndarray, bits: int, dtype: np.dtype) -> "Windows":
+        """For values of this type. An end that is not finite is moved to the other."""
         ends = np.where(np.isfinite(ends), ends, np.where(np.isfinite(starts), starts, 0))
         starts = np.where(np.isfinite(starts), np.minimum(starts, ends), ends)
-        return cls(np.ascontiguousarray(starts), np.ascontiguousarray(ends), bits)
+        starts, ends = starts.astype(dtype).astype(float), ends.astype(dtype).astype(float)
+        is_extreme = np.any(abs(np.log10((ends - starts)[ends > starts])) > 35)
+        return cls(starts, ends, bits, bool(dtype != np.float32 or is_extreme))
 
+    @np.errstate(all="ignore")
     def count(
         self, values: np.ndarray, rows: np.ndarray, weights: np.ndarray, blocks: np.ndarray
     ) -> Counts:
         """Some rows of contiguous (galaxy, column) floats, given those rows' weights and blocks."""
-        width, n_windows = self.starts.shape
-        tables = (
-            np.zeros((width, (n_windows << self.bits) + 1)),
-            np.zeros((width, N_BLOCKS, 2 * n_windows + 2)),
-            np.tile([np.inf, -np.inf, 0], (width, 1)),
-        )
+        if self.columns is not None:
+            values, rows = values[rows[:, None], self.columns], np.arange(len(rows))
+        (width, n_windows), real = self.starts.shape, "f8" if self.is_double else "f4"
+        scales = np.minimum(((1 << self.bits) - 3) / (self.ends - self.starts), np.finfo(real).max)
+        windows = np.ascontiguousarray(np.stack([self.starts, self.ends, scales], axis=2))
+        levels = np.zeros((width, (n_windows << self.bits) + 1))
+        by_block = np.zeros((width, N_BLOCKS, 2 * n_windows + 2))
+        extremes = np.tile([np.inf, -np.inf, 0], (width, 1))
         kinds = [values if values.dtype == k else np.empty((0, 0), k) for k in ("f4", "f8")]
         # The tile's rows are a little too long, or they would compete for the same cache sets.
-        scratch = np.empty((width, TILE + 8)), np.empty(TILE, np.int32)
-        windows = self.starts, self.ends, self.bits
-        count_levels(*kinds, rows, weights, blocks, *windows, *scratch, *tables)
-        return Counts(*tables, min(weights.min(), 1))
+        scratch = np.empty((width, TILE + 16), real), np.empty(TILE), np.empty(TILE, np.int32)
+        tables = levels, by_block.reshape(width, -1), extremes
+        count = level_counter(self.is_double)
+        count(*kinds, rows, weights, blocks, windows, self.bits, *scratch, *tables)
+        return Counts(levels, by_block, extremes, min(weights.min(), 1))
 
     def ladder(self, counts: Counts) -> Ladder:
         starts, ends = self.starts[..., None], self.ends[..., None]
@@ -173,7 +183,6 @@ class Windows:
 class Search:
     """The quantiles of one group. ``windows`` is where to count next, or None at the end."""
 
-    values: np.ndarray
     errors: np.ndarray
 
     @np.errstate(all="ignore")
@@ -187,16 +196,21 @@ class Search:
         bits: int,
     ) -> None:
         self.counts: Counts | None = None
-        self._shares, self._bits = shares, bits
+        self._shares = shares
+        self._between = functools.partial(Windows.between, bits=bits, dtype=drawn.dtype)
         self._drawn = Ladder.of_values(drawn, weights)
         self._is_whole = len(drawn) < draw_size
         total = self._drawn.cumulative[:, -1:]
         squares = total if weights is None else (weights**2 @ ~np.isnan(drawn))[:, None]
         self._n_drawn = np.full_like(total, draw_size) if self._is_whole else total**2 / squares
         ends = [self._drawn.quantiles(shares + sign * self._reach(shares)) for sign in (-1, 1)]
-        self.windows: Windows | None = Windows.between(ends[0], ends[1], bits)
+        self.windows: Windows | None = self._between(ends[0], ends[1])
         inner = self._drawn.quantiles(_BULK + self._reach(_BULK) * [1, -1])
         self._least_range = np.fmax(np.diff(inner), 0)
+        # A value that many galaxies share, such as a whole number, is to be given as it is.
+        near = [self._drawn.quantiles(shares + side / self._n_drawn) for side in (-1, 1)]
+        self._piles = np.where(near[0] == near[1], near[0], np.nan)
+        self.values = self._drawn.quantiles(shares)
 
     def _reach(self, shares: np.ndarray) -> np.ndarray:
         return _REACH * np.sqrt(shares * (1 - shares) / self._n_drawn) + 2 / self._n_drawn
@@ -209,9 +223,9 @@ class Search:
         ladder = self._drawn if is_exact else self.windows.ladder(counts)
         if self.counts is None:
             self.counts, self.errors = counts, self._errors(ladder, counts)
-        self.values, self.windows = ladder.quantiles(self._shares), None
+        columns, self.windows = self.windows.columns, None
         if not is_exact:
-            self._pin_down(ladder, counts.n_values > 0)
+            self._pin_down(ladder, np.arange(len(self.values)) if columns is None else columns)
 
     def _errors(self, ladder: Ladder, counts: Counts) -> np.ndarray:
         """The spread of the quantile as its rank wanders, which is what a bootstrap measures."""
@@ -219,26 +233,28 @@ class Search:
             return np.empty((len(counts.levels), 0))
         rank_errors = counts.rank_errors(self._shares)
         wandering = self._shares[:, None] + np.nan_to_num(rank_errors)[..., None] * _NORMAL
-        fine, rough = (
-            source.quantiles(wandering.reshape(len(wandering), -1)).reshape(wandering.shape)
-            for source in (ladder, self._drawn)
-        )
-        leaves_window = 3 * rank_errors > self._reach(self._shares)
-        errors = np.where(leaves_window[..., None], rough, fine).std(axis=2) / _NORMAL.std()
+
+        def spread(source: Ladder) -> np.ndarray:
+            found = source.quantiles(wandering.reshape(len(wandering), -1))
+            return found.reshape(wandering.shape).std(axis=2) / _NORMAL.std()
+
+        errors, leaves_window = spread(ladder), 3 * rank_errors > self._reach(self._shares)
+        if ladder is not self._drawn and leaves_window.any():
+            errors = np.where(leaves_window, spread(self._drawn), errors)
         is_an_end = (self._shares == 0) | (self._shares == 1)
         return np.where(np.isnan(rank_errors) | is_an_end, np.nan, errors)
 
-    def _pin_down(self, ladder: Ladder, has_values: np.ndarray) -> None:
-        low, high = ladder.bounds(self._shares)
-        bulk_low, bulk_high = ladder.bounds(_BULK)
-        spread = np.fmax(self._least_range, bulk_low[0, :, 1:] - bulk_high[1, :, :1])
+    def _pin_down(self, ladder: Ladder, columns: np.ndarray) -> None:
+        """Read off these columns' values, and put windows on the levels that are too wide."""
+        values, piles = ladder.quantiles(self._shares), self._piles[columns]
+        (low, high), (bulk_low, bulk_high) = ladder.bounds(self._shares), ladder.bounds(_BULK)
+        spread = np.fmax(self._least_range[columns], bulk_low[0, :, 1:] - bulk_high[1, :, :1])
         spread[np.isinf(spread)] = 0
-        allowed = np.fmax(TOLERANCE * spread, 1e-12 * abs(self.values))
-        if np.any((high - low > 2 * allowed)[:, has_values]):
-            self.windows = Windows.between(np.hstack(low), np.hstack(high), self._bits)
-        # A value that many galaxies share, such as a whole number, is given as it is.
-        near = [self._drawn.quantiles(self._shares + side / self._n_drawn) for side in (-1, 1)]
-        is_pile = (near[0] == near[1]) & (low[0] <= near[0]) & (near[0] <= high[0])
-        values = np.where(is_pile & (low[0] == low[1]), near[0], self.values)
-        safest = values.clip(high[0] - allowed, low[0] + allowed)
-        self.values = np.where((low[0] == low[1]) & (high[0] > low[0]), safest, values)
+        allowed = np.fmax(TOLERANCE * spread, 1e-12 * abs(values))
+        likeliest = np.where((low[0] <= piles) & (piles <= high[0]), piles, values)
+        safest = likeliest.clip(high[0] - allowed, low[0] + allowed)
+        self.values[columns] = np.where((low[0] == low[1]) & (high[0] > low[0]), safest, values)
+        is_loose = (high - low > 2 * allowed).any(axis=(0, 2)) & (ladder.cumulative[:, -1] > 0)
+        if is_loose.any():
+            windows = self._between(np.hstack(low)[is_loose], np.hstack(high)[is_loose])
+            self.windows = replace(windows, columns=columns[is_loose])

@@ -116,14 +116,17 @@ def compare_histories(described: Mapping[str, Described], labels: Mapping[str, A
 
 def _entry(pca: xr.Dataset, relations: xr.Dataset, reference: xr.Dataset) -> xr.Dataset:
     basis, variance = pca["basis"].to_numpy(), pca["basis_variance"].to_numpy()
-    axes, total = reference["basis"].to_numpy()[:N_COMPONENTS], variance.sum() or np.nan
+    axes, total = (
+        reference["basis"].to_numpy()[:N_COMPONENTS],
+        pca["total_variance"].item() or np.nan,
+    )
     dots = (basis[:N_COMPONENTS] * axes).sum(axis=1)
     signs = np.where(dots < 0, -1, 1)
     shift = pca["mean_history"].to_numpy() - reference["mean_history"].to_numpy()
     values: dict[str, Any] = {
         "n_galaxies": pca["n_galaxies"].item(),
         "mean_history": ("time", pca["mean_history"].to_numpy()),
-        "total_variance": variance.sum(),
+        "total_variance": pca["total_variance"].item(),
         "components": (("component", "time"), basis[:N_COMPONENTS] * signs[:, None]),
         "variance": ("component", variance[:N_COMPONENTS]),
         "variance_ratio": ("component", variance[:N_COMPONENTS] / total),

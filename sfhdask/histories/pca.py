@@ -24,6 +24,8 @@ from sfhdask.kernels.formed import as_float32
 from sfhdask.options import Option
 from sfhdask.variables import GALAXY, Schema, Variable
 
+MOST_MODES = 128  # all the components of long histories would take the square of their steps
+
 _COEFFICIENTS = Variable(
     "coefficients", "1", "coefficient of the component", (GALAXY, "component"), "float32"
 )
@@ -38,8 +40,8 @@ PCA = Schema(
     Variable("variance", "1", "variance along the component", ("component",)),
     Variable("variance_ratio", "1", "share of the total variance", ("component",)),
     Variable("total_variance", "1", "variance summed over all times", ()),
-    Variable("basis", "1", "all the principal components", ("mode", "time")),
-    Variable("basis_variance", "1", "variance along each of all the components", ("mode",)),
+    Variable("basis", "1", f"the principal components, up to {MOST_MODES}", ("mode", "time")),
+    Variable("basis_variance", "1", "variance along each component of the basis", ("mode",)),
     bin_counts("n_galaxies", "galaxies that define the components"),
     bin_counts("n_rows", "those galaxies without their weights"),
     bin_counts("n_empty", "left out for no star formation or no final mass"),
@@ -186,8 +188,8 @@ def diagonalise(tally: Tally, n_components: int) -> dict[str, Any]:
         "variance": variance[:n_components],
         "variance_ratio": variance[:n_components] / (variance.sum() or np.nan),
         "total_variance": variance.sum(),
-        "basis": basis,
-        "basis_variance": variance,
+        "basis": basis[: max(MOST_MODES, n_components)].copy(),
+        "basis_variance": variance[: max(MOST_MODES, n_components)],
         "n_galaxies": tally.moments.count,
         "n_rows": tally.moments.n_rows,
         "n_empty": tally.n_empty,

@@ -1,12 +1,14 @@
-"""Count values into even bins whose first and last are open-ended."""
+"""Count values into even bins whose first and last are open-ended, and sort rows into bins."""
 
 import numpy as np
 
 from sfhdask.kernels.compiler import (
     Float32_1D,
     Float64_1D,
+    Int64_1D,
     OutFloat64_1D,
     OutInt32_1D,
+    OutInt64_1D,
     kernel,
 )
 
@@ -37,3 +39,33 @@ def count_cells(
             cells[i] = row * width + column if (xs[i] == xs[i]) & (ys[i] == ys[i]) else spare
         for i in range(len(xs)):
             counts[np.uint32(cells[i])] += weights[start + i] if len(weights) else 1.0
+
+
+@kernel
+def sort_into_bins(bins: Int64_1D, ends: OutInt64_1D, order: OutInt64_1D) -> None:
+    """A stable counting sort. ``ends`` has a zero for bin -1, each bin, and all beyond the last."""
+    last = len(ends) - 1
+    for i in range(len(bins)):
+        ends[np.uint64(max(min(bins[i] + 1, last), 0))] += 1
+    start = 0
+    for slot in range(len(ends)):
+        start, ends[slot] = start + ends[slot], start
+    for i in range(len(bins)):
+        slot = np.uint64(max(min(bins[i] + 1, last), 0))
+        place = ends[slot]
+        order[np.uint64(place)], ends[slot] = i, place + 1
+
+
+@kernel
+def locate_among_few(
+    edges: Float32_1D, values: Float32_1D, reached: OutInt32_1D, bins: OutInt64_1D
+) -> None:
+    """Each value's bin, or -1, from the number of edges that it has reached."""
+    for start in range(0, len(values), len(reached)):
+        block, found = values[start : start + len(reached)], bins[start : start + len(reached)]
+        reached[:] = 0
+        for edge in edges:
+            for i in range(len(block)):
+                reached[i] += np.int32(block[i] >= edge)
+        for i in range(len(block)):
+            found[i] = reached[i] - 1 if reached[i] < len(edges) else -1

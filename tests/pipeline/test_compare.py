@@ -212,7 +212,7 @@ def test_the_stored_comparison_is_kept_unless_overwritten(runs, both):
     for group in "histories", "population":
         xr.testing.assert_equal(stored[group].to_dataset(), both[group].to_dataset())
     assert comparison_table(stored) == comparison_table(both)
-    with pytest.raises(SfhdaskError, match="--overwrite"):
+    with pytest.raises(SfhdaskError, match="overwrite=True"):
         compare(f"{runs}/a:all", runs / "b", out=runs / "both")
 
 

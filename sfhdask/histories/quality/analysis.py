@@ -143,7 +143,7 @@ def _describe(sums: dict[str, Any], means: dict[str, np.ndarray]) -> dict[str, A
         values["error_correlation"] = [pair.correlation()[0, 1] for pair in sums["errors"]]
     if "by_components" in sums:  # with every component, the fit is the truth
         quiescent, green = sums["by_components"]
-        values["n_components"] = np.arange(len(quiescent) + 1)
+        values["n_components"] = [*range(len(quiescent)), len(means["pca"])]
         values["n_quiescent_by_components"] = [*quiescent, true["n_quiescent_fit"]]
         if "n_green_fit" in true:
             values["n_green_by_components"] = [*green, true["n_green_fit"]]

@@ -134,7 +134,7 @@ class _Truncations:
 
     def __init__(self, tally: Residuals, galaxies: Chunk, factor: Any) -> None:
         assert tally.mean is not None and tally.modes is not None
-        self._mean = tally.mean.astype(np.float32)
+        self._mean, self._n_modes = tally.mean.astype(np.float32), len(tally.modes)
         padded = np.pad(tally.modes, [(0, -len(tally.modes) % MODES_AT_ONCE), (0, 0)])
         groups = padded.reshape(-1, MODES_AT_ONCE, len(self._mean))
         self._modes = np.ascontiguousarray(groups.swapaxes(1, 2), np.float32)
@@ -152,7 +152,7 @@ class _Truncations:
         count_by_components(true, formed, *basis, self._galaxies[tile], SFR_FLOOR, self._counts)
 
     def counts(self) -> np.ndarray:
-        return self._counts[:, : len(self._mean)].sum(axis=2, dtype=np.float64)
+        return self._counts[:, : self._n_modes].sum(axis=2, dtype=np.float64)
 
 
 def _count_errors(errors: np.ndarray, weights: np.ndarray | None) -> dict[str, Any]:

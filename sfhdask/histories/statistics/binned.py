@@ -230,7 +230,6 @@ def _as_table(values: np.ndarray) -> np.ndarray:
 
 def _draw(cells: Cells, size: int, chunk: Chunk) -> dict[int, Draw]:
     members = cells.members(chunk)
-    members.pop(-1, None)
     return {
         cell: Draw.of(chunk, size, 0, Stream.SCORING, among=rows) for cell, rows in members.items()
     }
@@ -239,13 +238,18 @@ def _draw(cells: Cells, size: int, chunk: Chunk) -> dict[int, Draw]:
 def _count(
     cells: Cells, blocks: Blocks, windows: dict[_Key, Windows], chunk: Chunk
 ) -> tuple[dict[_Key, Counts], dict[int, tuple[np.ndarray, int]]]:
-    """Each variable's counts, and each cell's weight in each block with its number of rows."""
+    """Each variable's counts, and each cell's weight in each block with its number of rows.
+
+    Cell -1 is the whole sample.
+    """
     tables = {name: _as_table(chunk[name]) for name in {name for name, _ in windows}}
-    numbers, counts, totals = blocks.numbers(chunk), {}, {}
+    numbers, counts, ones = blocks.numbers(chunk), {}, np.ones(len(chunk.chosen))
+    everyone: Any = slice(None) if chunk.in_sample is None else chunk.chosen
+    totals = {-1: (sums_by_block(numbers[everyone], chunk.weights_at(everyone)), len(ones))}
     for cell, rows in cells.members(chunk).items():
         own_blocks, given = numbers.take(rows), chunk.weights_at(rows)
         totals[cell] = sums_by_block(own_blocks, given), len(rows)
-        weights = np.ones(len(rows)) if given is None else given
+        weights = ones[: len(rows)] if given is None else given
         for name, table in tables.items():
             if (name, cell) in windows:
                 counts[name, cell] = windows[name, cell].count(table, rows, weights, own_blocks)
@@ -256,14 +260,14 @@ def _of_cells(totals: dict[int, Any], n_cells: int, blocks: Blocks) -> dict[str,
     weights, n_rows = np.zeros((N_BLOCKS, n_cells + 1)), np.zeros(n_cells + 1)
     for cell, (by_block, count) in totals.items():
         weights[:, cell], n_rows[cell] = by_block, count
-    inside, whole = weights[:, :-1], weights.sum(axis=1, keepdims=True)
+    inside, whole = weights[:, :-1], weights[:, -1:]
     error = standard_error(lambda total: total, inside, counts=inside)
     found = {
         "n_galaxies": inside.sum(axis=0),
         "n_rows": n_rows[:-1],
         "share": inside.sum(axis=0) / whole.sum(),
         "share_uncertainty": np.where(np.isnan(error), np.nan, error_of_ratio(inside, whole)),
-        "n_outside": weights[:, -1].sum(),
+        "n_outside": whole.sum() - inside.sum() if n_rows[-1] > n_rows[:-1].sum() else 0,
     }
     return found | ({"n_galaxies_uncertainty": error} if blocks.suits_totals else {})
 

@@ -57,19 +57,20 @@ class Cells:
                 coords[f"{dim}_high"] = dim, edges[1:], units | {"long_name": "end of the bin"}
         return coords
 
-    def members(self, chunk: Chunk) -> dict[int, np.ndarray]:
-        """The positions of the sample's galaxies in each cell that has any. Cell -1 is outside."""
+    def numbers(self, chunk: Chunk) -> np.ndarray:
+        """The cell of each of the sample's galaxies, or -1."""
         rows: Any = slice(None) if chunk.in_sample is None else chunk.chosen
         cells = None
         for (name, edges), size in zip(self.edges.items(), self.shape, strict=True):
             values = chunk[name][rows]
             bins = values.astype(np.int64) if edges is None else bin_numbers(values, edges)
             cells = bins if cells is None else np.where((cells | bins) < 0, -1, cells * size + bins)
-        if cells is None:
-            return {0: chunk.chosen} if len(chunk.chosen) else {}
-        cells += 1
+        return np.zeros(len(chunk.chosen), np.int64) if cells is None else cells
+
+    def members(self, chunk: Chunk) -> dict[int, np.ndarray]:
+        """The positions of the sample's galaxies in each cell that has any."""
         return {
-            cell: own if chunk.in_sample is None else rows[own]
-            for cell, own in enumerate(rows_by_bin(cells, self.size + 1), -1)
+            cell: own if chunk.in_sample is None else chunk.chosen[own]
+            for cell, own in enumerate(rows_by_bin(self.numbers(chunk), self.size))
             if len(own)
         }

@@ -8,6 +8,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from sfhdask.catalog.time_grid import TimeGrid
+from sfhdask.compute.interrupts import interruptible
 from sfhdask.compute.passes import Passes, finish, together
 from sfhdask.distribution.compared_populations import compare_populations
 from sfhdask.errors import NotApplicableError, SfhdaskError
@@ -23,6 +24,7 @@ COMPARISON = "comparison.zarr"
 _GROUPS = "histories", "population"
 
 
+@interruptible()
 def compare(
     *sources: Comparable,
     names: Sequence[str] | None = None,
@@ -60,7 +62,8 @@ def compare(
     listed = [[name, source.url, [e.sample for e in source.entries]] for name, source in named]
     recipe = {"sources": listed, "time": grid and grid.time}
     url = f"{locate(out)}/{COMPARISON}"
-    with claim(url, "comparison", dict.fromkeys(_GROUPS, recipe), overwrite=overwrite) as output:
+    recipes, page = dict.fromkeys(_GROUPS, recipe), f"{locate(out)}/comparison.html"
+    with claim(url, "comparison", recipes, overwrite=overwrite, page=page) as output:
         comparison = _compare(named, grid)
         for group in output.pending:
             if group in comparison:
