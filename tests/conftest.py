@@ -40,13 +40,14 @@ def expected(real_data):
 
 @pytest.fixture(scope="session")
 def real_trees(real_data, tmp_path_factory):
-    """The path of a catalogue of the L-Galaxies 2015 trees, snapshots 11 to 58."""
+    """The path of a catalogue of the L-Galaxies 2015 trees, snapshots 11 to 58, like Cohn's."""
     import sfhdask
 
     folder = real_data / "lgalaxies2015-trees"
     path = tmp_path_factory.mktemp("trees") / "catalog.zarr"
     files = sorted(folder.glob("SA_galtree_*"))
-    sfhdask.ingest("lgalaxies", files, out=path, simulation="MRscPlanck1", snapshots="11:58")
+    options = {"simulation": "MRscPlanck1", "snapshots": "11:58", "disrupted": True}
+    sfhdask.ingest("lgalaxies", files, out=path, **options)
     return path
 
 

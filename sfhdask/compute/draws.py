@@ -16,6 +16,7 @@ class Stream(IntEnum):
 
     EXAMPLES = 20
     HALO_EXAMPLES = 13
+    PERCENTILES = 16
     SAMPLE = 0x5A3B1E
     SCORING = 15
     SUBFAMILIES = 0xFA3117
@@ -78,7 +79,8 @@ class Draw:
 
 
 def _lowest(priority: np.ndarray, size: int) -> np.ndarray:
-    kept = np.arange(len(priority))
-    if len(kept) > size:
-        kept = np.argpartition(priority, size)[:size]
-    return kept[np.lexsort((kept, priority[kept]))]
+    # Priorities are uniform, so one comparison nearly always rules out most of them.
+    kept = np.flatnonzero(priority < (1.2 * size + 50) / max(len(priority), 1))
+    if len(kept) < size:
+        kept = np.arange(len(priority))
+    return kept[np.argsort(priority[kept])[:size]]
