@@ -32,7 +32,7 @@ DERIVED = Schema(
 
 _DERIVATIONS = {"concentration": VELOCITY_RATIO, "environment": MASS_NEARBY}
 _SOURCES = {VELOCITY_RATIO: ("vmax",), MASS_NEARBY: POSITIONS}
-_POSITIVE = "concentration", "spin", "vmax"
+_POSITIVE = "concentration", "spin", "vmax", "halo_spin", "halo_vmax"
 _EMPTY_SPACE = np.float32(1e10)  # Msun, added so that a halo without neighbours has a logarithm
 _PURPOSE = "A halo property"
 
@@ -51,9 +51,9 @@ def add_halo_properties(
     galaxies
         A population, or a table of halos.
     names
-        Any columns, or these two where no column has the name: "concentration" is Vmax / Vvir,
-        and "environment" is the mass of the other hosts within about 3 comoving Mpc. Space is
-        periodic if the attribute ``box_size`` is set.
+        Any columns, or these where no column has the name: "spin" is ``halo_spin``,
+        "concentration" is Vmax / Vvir, and "environment" is the mass of the other hosts within
+        about 3 comoving Mpc. Space is periodic if the attribute ``box_size`` is set.
     scratch
         A folder for working files that all workers reach. By default a temporary one.
 
@@ -73,7 +73,7 @@ def define(galaxies: xr.Dataset, names: str | Sequence[str]) -> Passes[dict[str,
     names = [names] if isinstance(names, str) else list(names)
     if len(set(names)) < len(names):
         raise SfhdaskError(f"halo_properties is {names}. Name each property once.")
-    definitions = {}
+    definitions, galaxies = {}, _with_short_names(galaxies)
     for name in names:
         if name in galaxies.variables:
             definitions[name] = galaxies[name].attrs.get("definition", COLUMN)
@@ -92,7 +92,7 @@ def halo_values(
     galaxies: xr.Dataset, definitions: Mapping[str, str], scratch: PathLike | None = None
 ) -> Passes[dict[str, xr.Variable]]:
     """The host's values on every row, and NaN where they are unknown."""
-    own = {}
+    own, galaxies = {}, _with_short_names(galaxies)
     for name, definition in definitions.items():
         _check_available(galaxies, name, definition)
         if definition == VELOCITY_RATIO and "vmax" in galaxies.variables:
@@ -127,6 +127,12 @@ def host_mass_name(halos: xr.Dataset) -> str:
     """In a table of hosts, each row's own mass is the host's."""
     is_own = "host_halo_mass" not in halos.variables and "halo_mass" in halos.variables
     return str(scalar_column(halos, "halo_mass" if is_own else "host_halo_mass", _PURPOSE).name)
+
+
+def _with_short_names(galaxies: xr.Dataset) -> xr.Dataset:
+    """A simulation's halo_spin and halo_vmax are the spin and vmax of a table of halos."""
+    absent = {"spin", "vmax"}.difference(galaxies.variables)
+    return galaxies.assign({n: galaxies[f"halo_{n}"] for n in absent if f"halo_{n}" in galaxies})
 
 
 def _check_available(galaxies: xr.Dataset, name: str, definition: str) -> None:

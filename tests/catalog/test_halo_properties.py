@@ -124,3 +124,15 @@ def test_halo_sizes_agree_with_colossus(definition):
     halo = 1e13, 1.5, sfhdask.Cosmology(h=0.7, omega_m=0.3), definition
     assert halo_radius(*halo) == pytest.approx(2.5 * proper, rel=1e-3)
     assert circular_velocity(*halo) == pytest.approx(np.sqrt(4.301e4 / proper), rel=1e-3)
+
+
+def test_the_concentration_is_sages_own_ratio(real_data, tmp_path):
+    files = sorted((real_data / "sage-minimillennium").glob("model_z2*_0"))
+    catalog = sfhdask.ingest(
+        "sage", files, out=tmp_path / "c.zarr", simulation="mini-Millennium", columns=["Vvir"]
+    )
+    found = add_halo_properties(catalog, ["concentration", "spin"]).compute()
+    hosts = found.isel(galaxy=found["is_central"] & (found["host_halo_mass"] > 0))
+    error = abs(hosts["concentration"] * hosts["Vvir"] / hosts["halo_vmax"] - 1)
+    assert error.median() < 1e-3
+    np.testing.assert_array_equal(hosts["spin"], hosts["halo_spin"])

@@ -66,7 +66,7 @@ def test_a_cloud_is_shared_across_the_faces():
 
 def test_scatter_keeps_the_mean_for_any_chunking_and_drawn_luminosities_are_used(scattered):
     noisy, steady = (intensity_cube(scattered, "CO10", cells=4, scatter=s) for s in (True, False))
-    assert noisy.mean() == pytest.approx(steady.mean(), rel=0.05)
+    assert noisy.mean() == pytest.approx(steady.mean().item(), rel=0.05)
     assert not np.allclose(noisy, steady, rtol=0.01)
     assert_allclose(intensity_cube(scattered.chunk(900), "CO10", cells=4), noisy, rtol=1e-6)
     doubled = intensity_cube(scattered.assign(luminosity_X=2e7 * scattered["sfr"]), LINE, cells=4)

@@ -30,7 +30,7 @@ def held_out(histories):
 def test_histories_of_unseen_galaxies_have_their_mean_scatter_and_bursts(donors, held_out):
     drawn = with_histories(held_out[KNOWN], donors, "auto")
     assert_array_equal(drawn["sfr_history"][:, -1], held_out["sfr"])
-    mass = held_out["stellar_mass"].values[:, None]
+    mass = held_out["stellar_mass"].values[:, None] + 1
     ours, theirs = (
         np.log10(sfr.values[:, 8:-1] / mass + 1e-13)
         for sfr in (drawn["sfr_history"], held_out["sfr_full"])
