@@ -14,12 +14,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from sfhdask.catalog.description import Description
 from sfhdask.catalog.schema import require
-from sfhdask.errors import SfhdaskError, suggest
+from sfhdask.errors import MissingVariableError, SfhdaskError, suggest
 from sfhdask.variables import GALAXY
 
 _LONGEST = 10_000  # characters
 _DEEPEST = 50  # nested operations
+_NEAR = 0.1  # in ln(1 + z): how far from a redshift the step that stands for it may end
 
 _COMPARISONS = {
     ast.Lt: np.less,
@@ -56,6 +58,7 @@ _FUNCTIONS = {
     "sqrt": np.sqrt,
 }
 _KEYWORDS = re.compile(r"\b(and|or|not|in|true|false)\b", re.IGNORECASE)
+_AT_REDSHIFT = re.compile(r"\[ ?z ?=(?!=)([^]]*)\]")
 
 Evaluate = Callable[[Mapping[str, np.ndarray]], Any]
 
@@ -81,8 +84,29 @@ class Cut:
             if GALAXY not in galaxies[name].dims or galaxies[name].dtype.kind not in "biuf":
                 raise _refusal(self.text, f"{name} is not a number or flag for each galaxy")
         inputs = {name: galaxies[name].transpose(GALAXY, ...) for name in self.columns}
+        for key, (name, redshift) in _Parser(self.text).at_redshifts.items():
+            if "time" not in inputs[name].dims:
+                raise _refusal(self.text, f"{name} has no steps, so it takes no redshift")
+            inputs[key] = inputs[name].isel(time=self._step_at(redshift, galaxies), drop=True)
         self({name: np.empty((0, *v.shape[1:]), v.dtype) for name, v in inputs.items()})
         return inputs
+
+    def _step_at(self, redshift: float, galaxies: xr.Dataset) -> int:
+        cosmology = Description.from_attrs(galaxies.attrs).cosmology
+        if cosmology is None or "time" not in galaxies:
+            raise MissingVariableError(
+                f"The cut {self.text!r} names a redshift, which needs the times of the steps and "
+                "a cosmology. Name a step, as in [-1], or ingest with --simulation."
+            )
+        ends = cosmology.redshift(galaxies["time"].to_numpy())
+        distance = abs(np.log1p(ends) - np.log1p(redshift))
+        step = int(distance.argmin())
+        if distance[step] > _NEAR:
+            raise SfhdaskError(
+                f"The cut {self.text!r} names z = {redshift:g}, and the nearest step ends at "
+                f"z = {max(ends[step], 0):.2f}. Name that, or a step such as [-1]."
+            )
+        return step
 
     def __call__(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         with np.errstate(all="ignore"):  # log10(0) and 0 / 0 compare as they should
@@ -103,9 +127,12 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.text = text
         self.columns: dict[str, None] = {}
+        self.at_redshifts: dict[str, tuple[str, float]] = {}
+        """The histories that it reads at a redshift, by their keys among the columns."""
         if len(text) > _LONGEST:
             raise _refusal(text, f"it is longer than {_LONGEST} characters")
         source = _KEYWORDS.sub(lambda word: word[0].lower(), " ".join(text.split()))
+        source = _AT_REDSHIFT.sub(r"(z=\1)", source)  # which Python can parse
         try:
             tree = ast.parse(source, mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -146,6 +173,8 @@ class _Parser:
                 return self._column(name, None)
             case ast.Subscript(ast.Name(name), step) if type(self._constant(step)) is int:
                 return self._column(name, self._constant(step))
+            case ast.Call(ast.Name(name), [], [ast.keyword("z", redshift)]):
+                return self._at_redshift(name, self._constant(redshift))
             case ast.Compare():
                 return self._comparison(node, depth + 1)
             case ast.BoolOp(op, values):
@@ -207,13 +236,24 @@ class _Parser:
                 return -self._constant(number)
         raise _refusal(self.text, "only a number such as 2 or 1e10 can stand there")
 
+    def _at_redshift(self, name: str, redshift: float) -> Evaluate:
+        if redshift < 0:
+            raise _refusal(self.text, "a redshift cannot be negative")
+        key = f"{name}[z={redshift}]"
+        self.columns[name], self.at_redshifts[key] = None, (name, redshift)
+        return operator.itemgetter(key)
+
     def _column(self, name: str, step: int | None) -> Evaluate:
         self.columns[name] = None
 
         def column(columns: Mapping[str, np.ndarray]) -> np.ndarray:
             values = columns[name]
             if values.ndim != (1 if step is None else 2):
-                remedy = f"choose a step, as in {name}[-1]" if step is None else "it has no steps"
+                remedy = (
+                    f"choose a step, as in {name}[-1] or [z=1]"
+                    if step is None
+                    else "it has no steps"
+                )
                 raise _refusal(self.text, f"{name} has {values.ndim} dimensions: {remedy}")
             if step is not None and not -values.shape[1] <= step < values.shape[1]:
                 raise _refusal(self.text, f"{name} has only {values.shape[1]} steps")

@@ -11,7 +11,7 @@ PRESENT = 13.8  # Gyr
 
 # Beyond these, a history sees only one tail of its fit, whose parameters run wild. They are in Gyr
 # for a history that ends at present, and shrink in proportion for one that ends earlier.
-_EARLIEST_PEAK, _LATEST_PEAK = 0.1, 30.0
+EARLIEST_PEAK, LATEST_PEAK = 0.1, 30.0
 
 IS_USABLE = Variable(
     "is_usable", "1", "the peak and width are resolved, and not far in the future", dtype="bool"
@@ -28,16 +28,16 @@ class PeakLimits:
     def of(cls, *datasets: xr.Dataset) -> "PeakLimits":
         """Of the first of some histories or fits that knows its steps, or else of the finest."""
         known = (dataset.get("time", dataset.attrs.get("time")) for dataset in datasets)
-        finest = np.linspace(_EARLIEST_PEAK, PRESENT, 10_000)
+        finest = np.linspace(EARLIEST_PEAK, PRESENT, 10_000)
         return cls(np.array(next((time for time in known if time is not None), finest), ndmin=1))
 
     @property
     def earliest(self) -> float:
-        return float(max(self.time[0], _EARLIEST_PEAK * self.time[-1] / PRESENT))
+        return float(max(self.time[0], EARLIEST_PEAK * self.time[-1] / PRESENT))
 
     @property
     def latest(self) -> float:
-        return float(_LATEST_PEAK * self.time[-1] / PRESENT)
+        return float(LATEST_PEAK * self.time[-1] / PRESENT)
 
     def is_unresolved(self, t_peak: np.ndarray, sigma_t: np.ndarray) -> np.ndarray:
         """It peaks by the end of the first step, or is under half as wide as its peak's step."""

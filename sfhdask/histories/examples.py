@@ -2,22 +2,34 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import xarray as xr
 from pydantic import Field
 
+from sfhdask.catalog.by_id import rows_of
 from sfhdask.catalog.sample import Sample, SampleLike
-from sfhdask.catalog.schema import DT, TIME, Galaxies, as_dataset
+from sfhdask.catalog.schema import (
+    DT,
+    HISTORIES,
+    TIME,
+    Galaxies,
+    History,
+    as_dataset,
+    default_history,
+)
 from sfhdask.catalog.time_grid import YEARS_PER_GYR, TimeGrid, rates
 from sfhdask.compute.draws import Draw, Stream
 from sfhdask.compute.passes import Passes, in_passes
-from sfhdask.compute.reduction import Reduction, add
-from sfhdask.errors import TooFewGalaxiesError
-from sfhdask.histories.fitting import FitStatus
-from sfhdask.histories.model_choice import BEST_MODEL, fit_model, named_model
+from sfhdask.compute.reduction import Chunk, Reduction, add
+from sfhdask.errors import SfhdaskError, TooFewGalaxiesError
+from sfhdask.histories.fitting import FitStatus, fit_histories
+from sfhdask.histories.joining import joined_fits
+from sfhdask.histories.lognormal import Lognormal
+from sfhdask.histories.model_choice import BEST_MODEL, BUILT_IN, named_model
 from sfhdask.histories.models import HistoryModel
+from sfhdask.histories.pca import project_pca, reconstruct_pca
 from sfhdask.options import Option
 from sfhdask.variables import GALAXY, Schema, Variable
 
@@ -53,6 +65,7 @@ def example_fits(
     history: str = "full",
     models: Sequence[str | HistoryModel] = ("lognormal",),
     weighted: bool = False,
+    soft_prior: bool = False,
     n_examples: Option[ExampleCount] = 12,
     sample: SampleLike = None,
     seed: int = 0,
@@ -61,7 +74,7 @@ def example_fits(
 
     Parameters
     ----------
-    histories, history, weighted
+    histories, history, weighted, soft_prior
         As in ``fit_lognormal``.
     models
         Names or ``HistoryModel`` objects.
@@ -74,39 +87,117 @@ def example_fits(
     3
     """
     histories = as_dataset(histories, "histories")
-    grid = TimeGrid.of(histories)
-    columns = {name: histories[name] for name in ("galaxy_id", "stellar_mass") if name in histories}
-    columns["sfr"] = rates(histories, history)
-
+    grid, columns = TimeGrid.of(histories), _columns(histories, history)
     draw = functools.partial(Draw.of, size=_SPARES * n_examples, seed=seed, stream=Stream.EXAMPLES)
     sample = yield from Sample.of(histories, sample)
     drawing = Reduction(draw, add, name="examples", picks_rows=True)
     drawn = (yield drawing.over_galaxies(columns, sample=sample)).galaxies
-    sfr = drawn["sfr"].astype(np.float64)
-    kept = np.flatnonzero(((sfr >= 0) & (sfr < np.inf)).all(axis=1) & sfr.any(axis=1))[:n_examples]
+    kept = np.flatnonzero(_can_be_fitted(drawn["sfr"]))[:n_examples]
     if not len(kept):
         raise TooFewGalaxiesError("The draw of examples holds no galaxy that has formed stars.")
+    return _with_fits(drawn.take(kept), grid, history, models, weighted, soft_prior)
 
-    few = xr.Dataset({"sfr_full": ((GALAXY, "time"), sfr[kept])}, {"time": grid.time})
-    few["dt"] = "time", grid.dt
-    fits = [fit_model(few, model, weighted=weighted) for model in models]
-    formed = [
-        named_model(m).formed_mass(fit, grid.time) for m, fit in zip(models, fits, strict=True)
-    ]
-    labels = {name: values[kept] for name, values in drawn.items()}
-    years = grid.dt * YEARS_PER_GYR
+
+@in_passes
+def galaxy_fits(
+    histories: Galaxies,
+    galaxy_id: int,
+    *,
+    history: History | None = None,
+    models: Sequence[str | HistoryModel] = tuple(BUILT_IN),
+    pca: Galaxies | None = None,
+    weighted: bool = False,
+    soft_prior: bool = False,
+) -> Passes[xr.Dataset]:
+    """One galaxy's history with each model's fit to it, for ``plot.one_galaxy``.
+
+    Parameters
+    ----------
+    histories, weighted, soft_prior
+        As in ``fit_lognormal``.
+    galaxy_id
+        Its ID, which is not its row.
+    history
+        By default that of the PCA, or else the full one if there is one.
+    models
+        Names or ``HistoryModel`` objects, by default all that are built in.
+    pca
+        A result of ``fit_pca``, whose reconstruction is then added as the model "pca".
+
+    Returns
+    -------
+    What ``example_fits`` gives, for one example.
+
+    Examples
+    --------
+    >>> sfhdask.galaxy_fits(histories, 5, models=["lognormal"])["example_id"].values
+    array([5])
+    """
+    histories = as_dataset(histories, "histories")
+    given, kind = joined_fits(histories, history, pca=pca)
+    history = kind if given or history else default_history(histories)
+    rows = yield from rows_of(histories, galaxy_id)
+    if len(rows) != 1:
+        raise SfhdaskError(f"galaxy_fits takes one galaxy, and {len(rows)} rows have that ID.")
+    one = histories.isel({GALAXY: rows})
+    columns = yield {name: values.data for name, values in _columns(one, history).items()}
+    if not _can_be_fitted(columns["sfr"]).all():
+        raise SfhdaskError(
+            f"The galaxy {galaxy_id} has no fit: its {history} history is empty or invalid."
+        )
+    grid = TimeGrid.of(histories)
+    return _with_fits(Chunk(columns, rows), grid, history, models, weighted, soft_prior, **given)
+
+
+def _columns(histories: xr.Dataset, history: str) -> dict[str, xr.DataArray]:
+    labels = {name: histories[name] for name in ("galaxy_id", "stellar_mass") if name in histories}
+    return labels | {"sfr": rates(histories, history)}
+
+
+def _can_be_fitted(sfr: np.ndarray) -> np.ndarray:
+    return ((sfr >= 0) & (sfr < np.inf)).all(axis=1) & sfr.any(axis=1)
+
+
+def _with_fits(
+    galaxies: Chunk,
+    grid: TimeGrid,
+    history: str,
+    models: Sequence[str | HistoryModel],
+    weighted: bool,
+    soft_prior: bool,
+    pca: xr.Dataset | None = None,
+) -> xr.Dataset:
+    sfr, years = galaxies["sfr"].astype(np.float64), grid.dt * YEARS_PER_GYR
+    few, formed = HISTORIES.dataset(grid.coords), np.cumsum(sfr * years, axis=1)
+    few["sfr_full"] = (GALAXY, "time"), sfr
+    found: dict[str, dict[str, Any]] = {}
+    for name in [models] if isinstance(models, str) else models:
+        model = Lognormal(soft_prior) if name == "lognormal" else named_model(name)
+        fit = fit_histories(few, model, history="full", weighted=weighted)
+        found[model.name] = {**fit.data_vars, "formed": model.formed_mass(fit, grid.time)}
+    if pca is not None:
+        shares = reconstruct_pca(project_pca(few, pca, history="full")).to_numpy()
+        found["pca"] = {
+            "formed": shares * formed[:, -1:],
+            "D": abs(shares - formed / formed[:, -1:]).max(axis=1),
+            "t_peak": np.full(len(sfr), np.nan),
+            "status": np.full(len(sfr), FitStatus.CONVERGED),
+        }
+    values = {
+        f"fit_{name}": np.array([fit[name] for fit in found.values()])
+        for name in ("formed", "t_peak", "D", "status")
+    }
     return EXAMPLES.dataset(
         grid.coords
-        | {f"fit_{name}": [fit[name] for fit in fits] for name in ("t_peak", "D", "status")}
+        | values
         | {
-            "model": [fit.attrs["model"] for fit in fits],
-            "example_row": drawn.rows[kept],
-            "example_id": labels.get("galaxy_id"),
-            "example_stellar_mass": labels.get("stellar_mass"),
-            "sfr": sfr[kept],
-            "formed": np.cumsum(sfr[kept] * years, axis=1),
-            "fit_sfr": np.diff(formed, prepend=0) / years,
-            "fit_formed": formed,
+            "model": list(found),
+            "example_row": galaxies.rows,
+            "example_id": galaxies.get("galaxy_id"),
+            "example_stellar_mass": galaxies.get("stellar_mass"),
+            "sfr": sfr,
+            "formed": formed,
+            "fit_sfr": np.diff(values["fit_formed"], prepend=0) / years,
         },
         {"history": history, "weighted": weighted},
     )

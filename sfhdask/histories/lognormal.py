@@ -41,7 +41,11 @@ LOGNORMAL = Schema(
 
 @checking_options
 def fit_lognormal(
-    histories: Galaxies, *, history: str = "full", weighted: Option[bool] = False
+    histories: Galaxies,
+    *,
+    history: str = "full",
+    weighted: Option[bool] = False,
+    soft_prior: Option[bool] = False,
 ) -> xr.Dataset:
     """Fit A x Phi((ln t - T0) / tau) to each galaxy's formed mass, by least squares.
 
@@ -54,6 +58,10 @@ def fit_lognormal(
         "full" for all progenitors, or "main" for the main one.
     weighted
         Weight each time by its step's width. ``D`` and ``d2`` stay unweighted.
+    soft_prior
+        Discourage peaks after the last time, and widths over 20 / 13.8 of it, which a history
+        barely constrains. Each multiplies the residuals by 1 + log10(value / limit)^2. ``D`` and
+        ``d2`` stay those of the curve itself.
 
     Returns
     -------
@@ -67,11 +75,14 @@ def fit_lognormal(
     >>> fits["t_peak"].attrs["units"]
     'Gyr'
     """
-    return fit_histories(histories, Lognormal(), history=history, weighted=weighted)
+    fits = fit_histories(histories, Lognormal(soft_prior), history=history, weighted=weighted)
+    return fits.assign_attrs(soft_prior=soft_prior)
 
 
 @dataclass(frozen=True)
 class Lognormal:
+    soft_prior: bool = False
+
     name = "lognormal"
     outputs = LOGNORMAL
     n_templates = 96
@@ -89,6 +100,7 @@ class Lognormal:
             n_fixed=0,
             doubt=_DOUBT,
             retries=functools.partial(_retries, u),
+            has_prior=self.soft_prior,
         )
 
     def candidates(self, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

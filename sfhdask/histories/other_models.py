@@ -94,6 +94,7 @@ def compare_models(
         models=["lognormal", *map(_load_model, models.attrs["references"])],
         history=models.attrs["history"],
         weighted=models.attrs["weighted"],
+        soft_prior=lognormal.attrs.get("soft_prior", False),
         n_examples=n_examples,
         sample=sample,
         seed=seed,

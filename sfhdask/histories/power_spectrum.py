@@ -20,12 +20,14 @@ from sfhdask.variables import Schema, Variable
 _PER_DECADE = 10
 _BATCH = 2**12  # galaxies whose periodograms stay in cache
 _FEWEST_GALAXIES = 10
+_FEWEST_PARTICLES = 10  # in half a period
 
 POWER_SPECTRUM = Schema(
     Variable("period", "Gyr", "period of the fluctuations", ("period",), is_coordinate=True),
     Variable("power", "Gyr", "one-sided spectral density of log10 SFR, in dex^2 Gyr", ("period",)),
     Variable("power_uncertainty", "Gyr", "its standard error among galaxies", ("period",)),
     Variable("shortest_period", "Gyr", "shortest period that is resolved", ()),
+    Variable("shot_noise", "Gyr", "flat part of the power that star particles add", ()),
     Variable("n_galaxies", "1", "galaxies with a spectrum", (), "int64", is_count=True),
     Variable("n_left_out", "1", "galaxies with too few active steps", (), "int64", is_count=True),
 )
@@ -40,6 +42,8 @@ def sfr_power_spectrum(
     The residuals are those whose scatter is the ``burstiness`` of ``measure_histories``, and the
     integral of ``power`` over frequency is their variance. Periods run from twice the longest
     step to half the history, beyond which the smooth history absorbs the fluctuations.
+    Histories from star particles also need ten particles in half a period, and their ``power``
+    includes the ``shot_noise``.
 
     Parameters
     ----------
@@ -54,13 +58,15 @@ def sfr_power_spectrum(
     ('period',)
     """
     histories = as_dataset(histories, "histories")
-    sfr, grid = rates(histories, history), TimeGrid.of(histories)
+    columns, grid = {"sfr": rates(histories, history)}, TimeGrid.of(histories)
+    if history == "full" and "particle_count_history" in histories:
+        columns["particles"] = histories["particle_count_history"]
     period = _resolved_periods(grid)
     sample = yield from Sample.of(histories, sample)
     reduction = Reduction(
         functools.partial(_sum_chunk, grid, period), add, name="power-spectrum", picks_rows=True
     )
-    sums = yield reduction.over_galaxies({"sfr": sfr}, sample=sample)
+    sums = yield reduction.over_galaxies(columns, sample=sample)
     if sums["n_rows"] < _FEWEST_GALAXIES:
         raise TooFewGalaxiesError(
             f"A power spectrum needs {_FEWEST_GALAXIES} galaxies that form stars in "
@@ -70,17 +76,26 @@ def sfr_power_spectrum(
     mean = sums["power"] / sums["time"]
     scatter = sums["power^2"] - 2 * mean * sums["power x time"] + mean**2 * sums["time^2"]
     to_density = 2 / np.log(10) ** 2
-    return POWER_SPECTRUM.dataset(
+    wait = sums["waits"] / sums["wait_time"] if "waits" in sums else 0  # Gyr between particles
+    resolved = period >= 2 * _FEWEST_PARTICLES * wait
+    if not resolved.any():
+        raise NotApplicableError(
+            f"The sample forms a star particle every {wait:.2g} Gyr, which is too few for a power "
+            "spectrum. Choose more massive galaxies."
+        )
+    spectrum = POWER_SPECTRUM.dataset(
         {
             "period": period,
             "power": to_density * mean,
             "power_uncertainty": to_density * np.sqrt(scatter.clip(0)) / sums["time"],
-            "shortest_period": period[0],
+            "shortest_period": period[resolved][0],
+            "shot_noise": to_density * wait if wait else None,
             "n_galaxies": sums["n_galaxies"],
             "n_left_out": sums["n_left_out"],
         },
         {"history": history, "selection": sample.selection},
     )
+    return spectrum.isel(period=resolved)
 
 
 def _resolved_periods(grid: TimeGrid) -> np.ndarray:
@@ -104,7 +119,9 @@ def _sum_chunk(grid: TimeGrid, period: np.ndarray, chunk: Chunk) -> dict[str, np
         weights = np.ones(len(rows)) if chunk.weights is None else chunk.weights[rows]
         weighted = found[:, : len(rows)] * weights
         time, power = weighted[0], weighted[1:]
-        return {
+        counts = chunk.get("particles")
+        waits = {} if counts is None else _waits(counts[rows], grid.dt, weights * (time > 0))
+        return waits | {
             "time": time.sum(),
             "time^2": time @ time,
             "power": power.sum(axis=1),
@@ -117,6 +134,12 @@ def _sum_chunk(grid: TimeGrid, period: np.ndarray, chunk: Chunk) -> dict[str, np
 
     starts = range(0, max(len(chunk.chosen), 1), _BATCH)
     return functools.reduce(add, (sums(chunk.chosen[i : i + _BATCH]) for i in starts))
+
+
+def _waits(counts: np.ndarray, dt: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
+    """Sums for the mean time between particles, over the steps that have any."""
+    inverse = np.divide(1, counts, out=np.zeros(counts.shape), where=counts > 0)
+    return {"waits": weights @ inverse @ dt**2, "wait_time": weights @ (counts > 0) @ dt}
 
 
 def summarise(spectrum: xr.Dataset) -> str:

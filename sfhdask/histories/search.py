@@ -28,6 +28,7 @@ class Curves:
     """A rival start is tried where the ``rise`` of ``rival_starts`` is below this."""
     retries: Callable[[np.ndarray], Iterable[Retry]] = lambda fits: ()
     """Further starts, given the fits so far. It sees each retry's outcome, and ties go to it."""
+    has_prior: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Search:
         self._block = aligned_zeros(n_steps, LANES)
         self._solver = solver(not len(curves.tape))
         self._model = (
+            curves.has_prior,
             bool((problem.root_weight != 1).any()),
             np.stack([problem.root_weight, 1 / problem.root_weight]),
             curves.bounds,

@@ -36,7 +36,7 @@ from sfhdask.kernels.simd import (
     store,
     where,
 )
-from sfhdask.kernels.solver_lognormal import follow_valley, lognormal_curves
+from sfhdask.kernels.solver_lognormal import apply_prior, follow_valley, lognormal_curves
 from sfhdask.kernels.solver_step import (
     MATRIX_SIZE,
     MAX_PARAMETERS,
@@ -65,6 +65,7 @@ def solver(is_lognormal: bool) -> kernel:
 
     @kernel
     def solve(
+        has_prior: bool,
         is_weighted: bool,
         root_weight: Float32_2D,  # and in a second row, its inverse
         bounds: Float32_2D,
@@ -124,6 +125,8 @@ def solver(is_lognormal: bool) -> kernel:
             d2 = cost
             if is_weighted:
                 d2, largest = _unweighted_errors(amplitude, curves, target, root_weight)
+            if is_lognormal and has_prior:
+                cost = apply_prior(trial, bounds, cost, new_gradient, new_hessian)
 
             trials = load(best, (TRIALS, 0))
             store(best, (TRIALS, 0), trials + 1)

@@ -1,13 +1,15 @@
 """Single histories with their fitted curves, and history models against each other."""
 
 import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
 
 from sfhdask.plot import labels
 from sfhdask.plot.binned import bulk, outline, steps
 from sfhdask.plot.canvas import SHADE, Target, describe, legend, line_style, panels
 from sfhdask.plot.sources import Result, one
 
-__all__ = ["example_fits", "history_models"]
+__all__ = ["example_fits", "history_models", "one_galaxy"]
 
 
 def example_fits(
@@ -24,20 +26,9 @@ def example_fits(
     """
     result = one(examples, step, "fit_sfr", "fit_formed").isel(example=slice(max(count, 1)))
     axes = panels(ax, result.sizes["example"], columns=3, size=(2.9, 1.7), gaps=(0.65, 0.65))
-    time, dt = result["time"].to_numpy(), result["dt"].to_numpy()
     for index, ax in enumerate(axes):
         own = result.isel(example=index)
-        if cumulative:
-            ax.plot(time, own["formed"] / own["formed"][-1], ".", color="gray", label="simulation")
-            x, fits = time, own["fit_formed"] / own["formed"][-1]
-        else:
-            edges = np.append(time[0] - dt[0], time)
-            outline(ax, own["sfr"].to_numpy(), edges, fill=True, color=SHADE, label="simulation")
-            # The fit's first step also holds whatever it formed before the history begins.
-            first = int(edges[0] > 1e-6)
-            x, fits = (time - dt / 2)[first:], own["fit_sfr"][:, first:]
-        for place, model in enumerate(result["model"].to_numpy()):
-            ax.plot(x, fits[place].to_numpy(), label=_name(model), **line_style(place))
+        _draw(ax, own, cumulative, [_name(model) for model in own["model"].to_numpy()])
         title = f"D = {float(own['fit_D'][0]):.3f}"
         if (mass := float(own.get("example_stellar_mass", 0))) > 0:
             title = f"log mass {np.log10(mass):.1f}, {title}"
@@ -46,6 +37,35 @@ def example_fits(
         describe(ax, labels.TIME if is_last_row else "", y if is_first_column else "", title)
     legend(axes)
     return axes
+
+
+def one_galaxy(fits: Result, *, ax: Target = None) -> np.ndarray:
+    """A result of ``galaxy_fits``: the SFR and the formed mass, with every fit and its D."""
+    own = one(fits, "examples", "fit_sfr", "fit_formed").isel(example=0)
+    axes = panels(ax, 2, size=(3.8, 2.4))
+    names = [f"{_name(model)}, D = {D:.3f}" for model, D in own["fit_D"].to_series().items()]
+    title = f"galaxy {int(own['example_id'])}, " if "example_id" in own else ""
+    for ax, cumulative in zip(axes, (False, True), strict=True):
+        _draw(ax, own, cumulative, names)
+    describe(axes[0], labels.TIME, labels.axis("sfr"), f"{title}{own.attrs['history']} history")
+    describe(axes[1], labels.TIME, labels.FORMED)
+    legend(axes)
+    return axes
+
+
+def _draw(ax: Axes, own: xr.Dataset, cumulative: bool, names: list[str]) -> None:
+    time, dt = own["time"].to_numpy(), own["dt"].to_numpy()
+    if cumulative:
+        ax.plot(time, own["formed"] / own["formed"][-1], ".", color="gray", label="simulation")
+        x, fits = time, own["fit_formed"] / own["formed"][-1]
+    else:
+        edges = np.append(time[0] - dt[0], time)
+        outline(ax, own["sfr"].to_numpy(), edges, fill=True, color=SHADE, label="simulation")
+        # The fit's first step also holds whatever it formed before the history begins.
+        first = int(edges[0] > 1e-6)
+        x, fits = (time - dt / 2)[first:], own["fit_sfr"][:, first:]
+    for place, name in enumerate(names):
+        ax.plot(x, fits[place].to_numpy(), label=name, **line_style(place))
 
 
 def history_models(model_summary: Result, *, ax: Target = None) -> np.ndarray:
@@ -66,5 +86,7 @@ def history_models(model_summary: Result, *, ax: Target = None) -> np.ndarray:
 
 
 def _name(model: str) -> str:
+    if model == "pca":
+        return "PCA"
     built_in = model in ("delayed_exponential", "double_power_law")
     return model.replace("_", " ") if built_in else labels.literal(model)

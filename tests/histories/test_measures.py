@@ -150,3 +150,12 @@ def test_a_spectrum_is_withheld_for_few_steps_or_galaxies():
         sfr_power_spectrum(dataset(np.ones((50, 4)), np.arange(1.0, 5)))
     with pytest.raises(SfhdaskError, match="the sample has 3"):
         sfr_power_spectrum(fluctuating(np.zeros((3, 240))))
+
+
+def test_star_particles_set_the_noise_and_the_shortest_period():
+    counts = np.random.default_rng(2).poisson(30, (1000, 240))
+    time = np.linspace(0.05, 12, 240)
+    spectrum = sfr_power_spectrum(dataset(counts / 30, time, particle_count_history=counts))
+    np.testing.assert_allclose(spectrum["power"][:8], float(spectrum["shot_noise"]), rtol=0.15)
+    sparse = dataset(counts / 30, time, particle_count_history=0 * counts + 2)
+    assert 0.5 <= sfr_power_spectrum(sparse)["period"][0] < 0.65

@@ -132,3 +132,32 @@ def test_another_catalogue_is_never_joined(run, tmp_path):
 def test_mistakes_are_named(run, tmp_path, options, message):
     with pytest.raises(SfhdaskError, match=message):
         sfhdask.export(run, **{"out": tmp_path / "out.csv"} | options)
+
+
+def test_an_export_says_which_history_sample_and_fits(
+    real_trees, tmp_path, run_without_report, capsys
+):
+    samples = {"all": {}, "drawn": {"history": "main", "size": 50, "where": "is_central"}}
+    run = run_without_report(real_trees, steps=["lognormal", "measures"], samples=samples, seed=3)
+    headings = [line for line in capsys.readouterr().out.splitlines() if " histories" in line]
+    assert [line.partition(" histories")[0] for line in headings] == [
+        *("Whole catalogue: 1,448 full", "Sample all: 380 full"),
+        *("Whole catalogue: 1,448 main", "Sample drawn: 50 main"),
+    ]
+    for sample, history, size in ("all", "full", 380), ("drawn", "main", 50):
+        table = sfhdask.to_dataframe(run, sample=sample).compute()
+        assert set(table["history"]) == {history} and table["in_sample"].sum() == size
+        examples = sfhdask.open_results(run, sample=sample)["examples"]
+        assert table["in_sample"][examples["example_row"].values].all()
+        assert table["t_peak"].mean() > 30 > 10 > table["t_peak"][table["is_usable"]].mean()
+        assert {"t50", "measures_status"} < set(table)
+        sfhdask.export(run, path := tmp_path / f"{sample}.fits", sample=sample)
+        assert fits.getheader(path, 1)["SFH"] == history == Table.read(path)["history"][0]
+
+
+def test_fits_on_their_own_say_which_history(run, tmp_path):
+    main_fits = sfhdask.fit_lognormal(
+        sfhdask.open_catalog(run.parent / "mock.zarr"), history="main"
+    )
+    sfhdask.export(main_fits, path := tmp_path / "main.csv")
+    assert set(pd.read_csv(path)["history"]) == {"main"}

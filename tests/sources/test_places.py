@@ -74,5 +74,5 @@ def test_lgalaxies_refuses_options_of_the_other_kind_of_file(real_data, refused)
     run = {"simulation": "MRscPlanck1"}
     refused("`recycle_fraction` cannot", "lgalaxies", trees, recycle_fraction=0.4, **run)
     refused("`sfh_bins` cannot", "lgalaxies", trees, sfh_bins=snapshots / "SFH_Bins", **run)
-    refused("`disrupted=False` cannot", "lgalaxies", snapshots, disrupted=False, **run)
+    refused("disrupted.* cannot", "lgalaxies", snapshots, disrupted=True, **run)
     refused("looks like a logarithm", "lgalaxies", trees, min_stellar_mass=9.5, **run)

@@ -1,29 +1,38 @@
 """Join a run's per-galaxy results to its catalogue, as flat and lazy columns."""
 
+import contextlib
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import dask.array as da
 import xarray as xr
 
+from sfhdask.catalog.peaks import with_usable_flag
 from sfhdask.catalog.schema import GROUPS, Group, as_dataset
+from sfhdask.catalog.selecting import select_sample
 from sfhdask.catalog.store import open_catalog
-from sfhdask.errors import SfhdaskError, suggest
+from sfhdask.compute.reduction import chunk_lengths
+from sfhdask.errors import MissingVariableError, SfhdaskError, suggest
+from sfhdask.histories.lognormal import LOGNORMAL
 from sfhdask.pipeline.steps import find_step
 from sfhdask.store.fingerprint import changed_variables, fingerprints
 from sfhdask.store.location import PathLike, locate
 from sfhdask.store.reading import finished_record
 from sfhdask.store.record import read_record
 from sfhdask.store.results import of_sample, open_results, results_url
-from sfhdask.variables import GALAXY
+from sfhdask.variables import GALAXY, Variable
 
 Exportable = PathLike | xr.Dataset | xr.DataTree
 Variables = dict[str, xr.DataArray]
 
 # The papers' names, which are also those that cuts and mixtures use.
-_UNPREFIXED_STEP = "lognormal"
+_UNPREFIXED_STEPS = "lognormal", "measures"
 _SHORT_NAMES = {"pca_coefficients": "a"}
+
+_HISTORY = Variable("history", "1", "the history that the results describe: full or main")
+_IN_SAMPLE = Variable("in_sample", "1", "is in the sample of the run's statistics", dtype="bool")
 
 
 def joined(
@@ -33,7 +42,7 @@ def joined(
     group: Group | None,
     catalog: PathLike | None,
 ) -> tuple[Variables, dict[str, Any]]:
-    """Every per-galaxy variable of a source, and its catalogue's attributes."""
+    """Every per-galaxy variable of a source, and the attributes that describe them."""
     if group is not None and group not in GROUPS:
         raise SfhdaskError(f"A catalogue has no group {group!r}. {suggest(group, GROUPS)}")
     if not isinstance(source, xr.Dataset | xr.DataTree):
@@ -45,7 +54,7 @@ def joined(
         raise SfhdaskError("To export a run's steps or samples, give the path of its folder.")
     has_histories = "histories" in getattr(source, "children", ())
     galaxies = as_dataset(source, group or ("histories" if has_histories else "population"))
-    return _per_galaxy(galaxies), galaxies.attrs
+    return _per_galaxy(galaxies) | _history_column(galaxies, galaxies.attrs), galaxies.attrs
 
 
 def _of_run(
@@ -56,8 +65,10 @@ def _of_run(
     catalog: PathLike | None,
 ) -> tuple[Variables, dict[str, Any]]:
     results = open_results(url)
-    results = of_sample(results, sample or next(iter(results.attrs["samples"])))
-    stored = {name: _per_galaxy(node.to_dataset()) for name, node in results.children.items()}
+    sample = sample or next(iter(results.attrs["samples"]))
+    results = of_sample(results, sample)
+    datasets = {name: as_dataset(node, "histories") for name, node in results.children.items()}
+    stored = {name: _per_galaxy(with_usable_flag(dataset)) for name, dataset in datasets.items()}
     having = [name for name in stored if stored[name]]
     if unknown := [name for name in steps or () if name not in having]:
         name = unknown[0]
@@ -70,13 +81,35 @@ def _of_run(
 
     galaxies = _same_catalog(url, locate(catalog or results.attrs["catalog"]), group)
     variables = _per_galaxy(galaxies)
-    in_order = sorted(having, key=lambda name: (name != _UNPREFIXED_STEP, name))
+    in_order = sorted(having, key=lambda name: (name not in _UNPREFIXED_STEPS, name))
     for step in steps or [name for name in in_order if find_step(name).group == group]:
         for name, variable in stored[step].items():
             if name != "galaxy_id":
-                is_plain = step == _UNPREFIXED_STEP and name not in variables
+                is_taken = name in variables or (step != "lognormal" and name in LOGNORMAL)
+                is_plain = step in _UNPREFIXED_STEPS and not is_taken
                 variables[name if is_plain else f"{step}_{name}"] = variable
-    return variables, galaxies.attrs
+
+    premises = finished_record(url, "results").premises
+    chosen = premises["samples"][sample]
+    attrs = {"sample": sample} | ({"history": chosen["history"]} if group == "histories" else {})
+    added = _history_column(galaxies, attrs)
+    if (options := chosen.get("histories" if group == "histories" else "stated")) is not None:
+        # A population may lack the columns of a cut. The run then skipped its steps.
+        with contextlib.suppress(MissingVariableError):
+            mask = select_sample(galaxies, **options, seed=premises["seed"])
+            added[_IN_SAMPLE.name] = xr.DataArray(_IN_SAMPLE.wrap(mask))
+            attrs["selection"] = mask.attrs["selection"]
+    variables |= {f"run_{name}" if name in variables else name: v for name, v in added.items()}
+    return variables, galaxies.attrs | attrs
+
+
+def _history_column(galaxies: xr.Dataset, attrs: Mapping[Any, Any]) -> Variables:
+    """A column, since a CSV file has no other place to tell main from full."""
+    kind, columns = attrs.get("history"), _per_galaxy(galaxies)
+    if kind not in ("full", "main") or not columns or _HISTORY.name in columns:
+        return {}
+    values = da.full(galaxies.sizes[GALAXY], kind, dtype="U4", chunks=(chunk_lengths(columns),))
+    return {_HISTORY.name: xr.DataArray(values, dims=GALAXY, attrs=_HISTORY.attrs)}
 
 
 def _same_catalog(results: str, url: str, group: Group) -> xr.Dataset:

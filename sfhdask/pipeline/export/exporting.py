@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _CHUNKS_AT_ONCE = min(CPU_COUNT, 8)
 _RECORDED = ("simulation", "is_mock", "cosmology", "volume", "halo_mass_definition")
+_RECORDED_OF_RESULTS = ("history", "sample", "selection")
 
 
 def export(
@@ -65,14 +66,15 @@ def export(
     """
     path = _checked_output(out, overwrite)
     chosen, cut, inputs, attrs = _gather(source, steps, columns, where, sample, group, catalog)
-    description = {key: attrs[key] for key in _RECORDED if key in attrs}
+    read = {name: column.variable for name, column in cut.inputs(inputs).items()} if cut else {}
+    description = {key: attrs[key] for key in (*_RECORDED, *_RECORDED_OF_RESULTS) if key in attrs}
     format = BY_SUFFIX[path.suffix.lower()](
         {name: _stored_type(column) for name, column in chosen.items()},
         {name: column.attrs for name, column in chosen.items()},
         as_json(description | {"where": where, "sfhdask_version": __version__}),
     )
     with replacing(locate(path)) as file:
-        count = format.write(file, _encoded(format, cut, chosen | inputs))
+        count = format.write(file, _encoded(format, cut, chosen | read))
         _checked_output(path, overwrite)  # in case it has appeared since
     return count
 
@@ -102,7 +104,7 @@ def to_dataframe(
     chosen, cut, inputs, _ = _gather(source, steps, columns, where, sample, group, catalog)
     table = xr.Dataset(chosen)
     if cut:
-        table["<keep>"] = select_sample(xr.Dataset(inputs), where=where).variable
+        table["<keep>"] = select_sample(inputs, where=where).variable
     frame = table.chunk({GALAXY: chunk_lengths(chosen)}).to_dask_dataframe()
     return (frame[frame["<keep>"]] if cut else frame)[list(chosen)]
 
@@ -113,15 +115,17 @@ def _gather(
     columns: Sequence[str] | None,
     where: str | None,
     *run: Any,
-) -> tuple[dict[str, xr.Variable], Cut | None, dict[str, xr.Variable], dict[str, Any]]:
+) -> tuple[dict[str, xr.Variable], Cut | None, xr.Dataset, dict[str, Any]]:
     """The columns to write, the cut and the columns that it reads, and the attributes."""
     variables, attrs = joined(source, _listed(steps), *run)
-    cut, inputs = Cut(where) if where else None, {}
+    cut, inputs = Cut(where) if where else None, xr.Dataset()
     if cut:
-        whole = {name: variables[name].variable for name in cut.columns if name in variables}
+        whole = {name: variables[name] for name in cut.columns if name in variables}
         entries = [name for name in cut.columns if name not in variables]
-        inputs = whole | (flattened(variables, entries) if entries else {})
-        cut.inputs(xr.Dataset(inputs))
+        read = {name: column.variable for name, column in whole.items()}
+        read |= flattened(variables, entries) if entries else {}
+        times = [column["time"].data for column in whole.values() if "time" in column.coords]
+        inputs = xr.Dataset(read, {"time": times[0]} if times else {}, attrs)
     return flattened(variables, _listed(columns)), cut, inputs, attrs
 
 

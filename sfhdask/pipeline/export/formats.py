@@ -142,6 +142,9 @@ class Fits(Format):
         for index, labels in enumerate(self.labels.values(), 1):
             text = " ".join(str(labels.get(key, "")) for key in ("long_name", "flag_meanings"))
             header[f"TCOMM{index}"] = ascii(text.strip())[1:-1]
+        for key, card in ("history", "SFH"), ("sample", "SAMPLE"):
+            if key in self.description:
+                header[card] = ascii(self.description[key])[1:-1]
         header["SFHDASK"] = json.dumps(self.description)
         return header
 

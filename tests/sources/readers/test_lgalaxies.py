@@ -73,9 +73,7 @@ def test_real_snapshots_match_the_expected_totals(ingest, real_data, expected, m
 
 
 def test_trees_without_disrupted_satellites_agree_with_sfh_bins(ingest, real_data, trees):
-    walked = ingest(
-        "lgalaxies", real_data / "lgalaxies2015-trees", disrupted=False, only="histories", **PLANCK
-    )
+    walked = ingest("lgalaxies", real_data / "lgalaxies2015-trees", only="histories", **PLANCK)
     binned = ingest("lgalaxies", real_data / "lgalaxies2015-snapshots", snapshots="58", **PLANCK)
     assert list(walked) == ["histories"]
     without, in_bins = formed(walked["histories"]).sum(), formed(binned["histories"]).sum()
@@ -98,6 +96,35 @@ def test_units_by_hand(ingest, tmp_path, default_layouts):
     assert galaxies.galaxy_id.values.tolist() == [7 * 10**12, 7 * 10**12 + 1]
     assert galaxies.is_central.values.tolist() == [True, False]
     assert np.isnan(galaxies.gas_metallicity[1])
+
+
+@pytest.mark.parametrize(("model", "kept"), [(0, 0.57), (1, 1.0)])
+def test_sfh_bins_by_hand(ingest, refused, tmp_path, default_layouts, model, kept):
+    records = np.zeros(1, default_layouts[False][model].dtype)
+    records["SnapNum"], records["sfh_ibin"], records["ColdGas"] = 58, 1, 0.673
+    records["sfh_DiskMass"][0, :2], records["sfh_BulgeMass"][0, :2] = [0.673, 0], [0.673, 0.673]
+    if model:
+        records["H2fraction"] = 0.25
+    write_snapshot(tmp_path / "SA_z0.00_0", records)
+    bins = np.array([(58, 0, 0, 10e9, 1), (58, 1, 0, 3.8e9, 1)], "<i4, <i4, <f8, <f8, <i4")
+    (tmp_path / "SFH_Bins").write_bytes(np.int32(2).tobytes() + bins.tobytes())
+    histories = ingest("lgalaxies", tmp_path, disrupted=False, **PLANCK)["histories"]
+    np.testing.assert_allclose(histories.sfr_full * kept, [[2, 10 / 3.8]], rtol=1e-5)
+    assert histories.attrs.get("h2_includes_helium") is (True if model else None)
+    assert not model or histories.h2_mass.item() == pytest.approx(2.5e9)
+    refused("disrupted.* cannot", "lgalaxies", tmp_path, disrupted=True, **PLANCK)
+
+
+@pytest.mark.parametrize("model", [0, 1])
+def test_a_build_with_fixed_units_is_named(refused, tmp_path, default_layouts, model):
+    records = np.zeros(3, default_layouts[False][model].dtype)
+    records["SnapNum"], records["DiskMass"], records["BulgeMass"] = 58, [0, 1, 2], [0, 0, 3]
+    records["StellarMass"] = records["DiskMass"] + records["BulgeMass"]
+    write_snapshot(tmp_path / "SA_z0.00_0", records)
+    for name in "DiskMass", "BulgeMass":
+        records[name] /= 0.673
+    write_snapshot(tmp_path / "SA_z0.00_1", records)
+    refused("_1 is from a build with FIX_OUTPUT_UNITS.* 0.673", "lgalaxies", tmp_path, **PLANCK)
 
 
 def test_default_layouts_have_the_published_offsets(default_layouts):
@@ -176,10 +203,30 @@ def test_other_builds_give_the_same_histories(
     assert other["histories"].galaxy_id[: len(rows)].values.tolist() == (10**16 + rows).tolist()
 
 
-def test_bad_files_are_refused(refused, real_data, tmp_path):
+def write_other_build(folder, dtype):
+    """The folder of a build that adds a field to the records, and the type of those."""
+    folder.mkdir()
+    dtype = np.dtype([*dtype.descr, ("Mine", "<f4")])
+    kinds = {"<i4": "int", "<i8": "long long", "<f4": "float"}
+    fields = {name: dtype[name] for name in dtype.names}
+    lines = [
+        f"{name},{kinds[f.base.str]},{f.base.itemsize},{f.itemsize // f.base.itemsize}\n"
+        for name, f in fields.items()
+    ]
+    (folder / CSV).write_text("".join(lines))
+    return folder, dtype
+
+
+def test_bad_files_are_refused(refused, default_layouts, tmp_path):
     folder = tmp_path / "input"
     folder.mkdir()
-    trees, snapshots = real_data / "lgalaxies2015-trees", real_data / "lgalaxies2015-snapshots"
+    trees, dtype = write_other_build(tmp_path / "trees", default_layouts[True][0].dtype)
+    write_lgalaxies_trees(trees / "SA_galtree_1", mock_forest(3, 58), dtype)
+    snapshots, dtype = write_other_build(tmp_path / "snapshots", default_layouts[False][0].dtype)
+    records = np.zeros(20, dtype)
+    records["SnapNum"], records["StellarMass"], records["DiskMass"] = 58, 1, 1
+    records["HaloIndex"] = np.arange(20)
+    write_snapshot(snapshots / "SA_z0.00_1", records)
     for original in trees / "SA_galtree_1", snapshots / "SA_z0.00_1":
         copy, layout = folder / original.name, original.parent / CSV
         for length in 0, 10, 5000, -1:

@@ -1,4 +1,4 @@
-"""Dumps written from the real L-Galaxies trees must give what the binary files give."""
+"""Dumps of mock trees, and of the real L-Galaxies trees, which must give what those give."""
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,8 @@ import xarray as xr
 import sfhdask
 from sfhdask import SfhdaskError
 from sfhdask.sources.readers.millennium import forest
+from tests.sources.native_files import millennium_dump as dump
+from tests.sources.native_files import millennium_rows, mock_forest
 
 RUN = {"simulation": "MRscPlanck1"}
 FIELDS = {
@@ -39,20 +41,9 @@ def rows(real_data):
 
 
 @pytest.fixture(scope="module")
-def few(rows):
-    """The trees of a few galaxies, with IDs that float64 cannot hold."""
-    final = rows[(rows.snapnum == 58) & (rows.lastProgenitorId - rows.galaxyID).between(60, 200)]
-    spans = final[["galaxyID", "lastProgenitorId"]].to_numpy()[:3]
-    chosen = pd.concat([rows[rows.galaxyID.between(*span)] for span in spans])
-    chosen = chosen.sort_values("galaxyID", ignore_index=True)
-    chosen[list(FIELDS)[:4]] += 2**58
-    return chosen
-
-
-def dump(rows, end="#OK\n"):
-    columns = "".join(f"#COLUMN {i} name={n} JDBC_TYPE=7\n" for i, n in enumerate(rows, 1))
-    query = f"#OK\n#SQL= select {', '.join(rows)}\n# from a..b\n#QUERYTIMEOUT 420 sec\n"
-    return query + columns + rows.to_csv(index=False) + end
+def few():
+    """The mock trees of three galaxies, with IDs that float64 cannot hold."""
+    return millennium_rows(mock_forest(3, 58, seed=1, roots=[58]), 2**58)
 
 
 def saved(tmp_path, text, name="dump.csv"):
@@ -68,7 +59,8 @@ def test_shuffled_dumps_match_the_binary_trees(
     shuffled = rows[rows.snapnum >= 11].sample(frac=1, random_state=0)
     saved(tmp_path, dump(shuffled[:9000]) + dump(shuffled[8900:20000]), "a.csv")
     saved(tmp_path, shuffled[20000:].to_csv(index=False), "b.csv")
-    ours, binary = read("millennium", tmp_path, **RUN), sfhdask.open_catalog(real_trees).load()
+    ours = read("millennium", tmp_path, **RUN, disrupted=True)
+    binary = sfhdask.open_catalog(real_trees).load()
     for group in "histories", "population":
         expected = binary[group].to_dataset()[list(ours[group].data_vars)].sortby("galaxy_id")
         actual = ours[group].to_dataset()
@@ -98,7 +90,7 @@ def follow_links(few, keep):
 def test_walks_match_link_following(read, tmp_path, few):
     few = few.assign(disruptionOn=(few.index % 9 == 0).astype(int))
     path = saved(tmp_path, dump(few))
-    histories = read("millennium", path, **RUN, disrupted=False)["histories"]
+    histories = read("millennium", path, **RUN)["histories"]
     np.testing.assert_array_equal(histories.galaxy_id, few.galaxyID[few.snapnum == 58])
 
     def on_main(row, root):
@@ -150,6 +142,29 @@ def test_incomplete_dumps_are_read_only_on_request(read, tmp_path, few, text, me
 def test_faulty_dumps(read, tmp_path, few, text, message):
     with pytest.raises(SfhdaskError, match=message):
         read("millennium", saved(tmp_path, text(few)), **RUN)
+
+
+def test_full_histories_need_to_know_who_was_disrupted(read, tmp_path, few):
+    path = saved(tmp_path, dump(few.drop(columns="disruptionOn")))
+    with pytest.raises(SfhdaskError, match=r"lacks disruptionOn.* `disrupted"):
+        read("millennium", path, **RUN)
+    histories = read("millennium", path, **RUN, disrupted=True)["histories"]
+    np.testing.assert_allclose(histories.sfr_full, follow_links(few, lambda *_: True), rtol=1e-5)
+    assert list(read("millennium", path, **RUN, only="population").children) == ["population"]
+    unknown = few.assign(disruptionOn=few.disruptionOn.where(few.index != 7))
+    with pytest.raises(SfhdaskError, match="disruptionOn"):
+        read("millennium", saved(tmp_path, dump(unknown)), **RUN)
+
+
+def test_units_by_hand(read, tmp_path):
+    row = {"galaxyId": 5, "snapnum": 58, "type": 1, "fofCentralId": 4, "stellarMass": 6.73}
+    row |= {"mvir": 67.3, "centralMVir": 673, "coldGas": 0.673, "metalsColdGas": 0.00673, "sfr": 2}
+    row |= {"x": 0.673, "y": 6.73, "z": 67.3, "velX": 1, "velY": 2, "velZ": -3, "vmax": 210}
+    galaxies = read("millennium", saved(tmp_path, dump(pd.DataFrame([row]))), **RUN)["population"]
+    want = {"stellar_mass": 1e11, "halo_mass": 1e12, "host_halo_mass": 1e13, "sfr": 2}
+    want |= {"cold_gas_mass": 1e10, "gas_metallicity": 0.01, "is_central": False, "host_id": 4}
+    want |= {"position_x": 1, "position_z": 100, "velocity_z": -3, "halo_vmax": 210}
+    assert {name: galaxies[name].item() for name in want} == pytest.approx(want, rel=1e-5)
 
 
 def test_one_snapshot_is_a_population(read, tmp_path, few):

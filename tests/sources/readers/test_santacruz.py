@@ -11,7 +11,6 @@ import xarray as xr
 
 from sfhdask import SfhdaskError
 from sfhdask.catalog.halo_counts import HaloCounts
-from sfhdask.catalog.schema import POSITIONS, VELOCITIES
 from sfhdask.sources.readers.santacruz import subvolumes
 
 RUN = {"h": 0.678, "omega_m": 0.307}
@@ -53,6 +52,8 @@ def write_hdf5(folder, galaxies, halos, formed):
             for position, name in names.items():
                 dtype = "u4" if name.endswith(("Index", "ID")) else "f4"
                 file[f"{group}/{group}{name}"] = table[position].to_numpy(dtype)
+        file["Galprop/GalpropPos"] = galaxies[[35, 36, 37]].to_numpy("f4")
+        file["Galprop/GalpropVel"] = galaxies[[38, 39, 40]].to_numpy("f4")
     with h5py.File(folder / "sfh.hdf5", "w") as file:
         file["Header/SFH_tbins"] = CENTRES
         file["Header"].attrs.update({"h": RUN["h"], "Omega_m": RUN["omega_m"]})
@@ -93,9 +94,7 @@ def test_text_and_hdf5_agree_with_values_worked_by_hand(read, tmp_path, part_byt
     text = read("santacruz", write_box(tmp_path / "text", write_text), **RUN, **options)
     hdf5 = read("santacruz", write_box(tmp_path / "hdf5", write_hdf5), **options)
     for group in "histories", "population":
-        xr.testing.assert_allclose(
-            text[group].to_dataset().drop_vars([*POSITIONS, *VELOCITIES]), hdf5[group].to_dataset()
-        )
+        xr.testing.assert_allclose(text[group].to_dataset(), hdf5[group].to_dataset())
         assert text[group].attrs["left_out"] == hdf5[group].attrs["left_out"]
     rows = text["population"].to_dataset().reset_coords().to_dataframe().set_index("galaxy_id")
     hosts = rows.loc[rows["host_id"]]
@@ -108,6 +107,8 @@ def test_text_and_hdf5_agree_with_values_worked_by_hand(read, tmp_path, part_byt
     np.testing.assert_allclose(last.h2_mass, galaxies[17] * 1e9, rtol=1e-6)
     np.testing.assert_allclose(last.gas_metallicity, 0.02 * galaxies[20] / galaxies[15], rtol=1e-6)
     np.testing.assert_allclose(last.radius, 0.75 * galaxies[13] + 0.25 * galaxies[14], rtol=1e-6)
+    np.testing.assert_allclose(last.position_y, galaxies[36] % 100, rtol=1e-5)  # Mpc, with no h
+    np.testing.assert_allclose(last.velocity_z, galaxies[40])
     for catalog in text, hdf5:
         attrs = catalog["population"].attrs
         assert attrs["volume"] == pytest.approx(1e6)
@@ -127,6 +128,28 @@ def test_a_missing_subvolume(read, tmp_path, write):
     assert [catalog[group].sizes["galaxy"] for group in ("histories", "population")] == [7, 14]
     assert "volume" not in catalog["population"].attrs
     assert not {"radius", "gas_metallicity"} & set(catalog["population"])  # nothing is guessed
+
+
+def test_hdf5_fields_are_found_in_any_letter_case(read, tmp_path):
+    write_hdf5(tmp_path, *subvolume(0))
+    usual = read("santacruz", tmp_path, allow_partial=True)
+    with h5py.File(tmp_path / "subvolume.hdf5", "r+") as file:
+        file.move("Galprop/GalpropSfr", "Galprop/GalpropSFR")
+        file.move("Galprop/GalpropMvir", "Galprop/GalpropMHalo")
+        file.move("Galprop/GalpropPos", "Galprop/Galproppos")
+        file.move("Haloprop/HalopropMvir", "Haloprop/HalopropMVir")
+    xr.testing.assert_equal(read("santacruz", tmp_path, allow_partial=True), usual)
+    with h5py.File(tmp_path / "subvolume.hdf5", "r+") as file:
+        del file["Galprop/GalpropSFR"]
+    with pytest.raises(SfhdaskError, match=r"subvolume\.hdf5 has no column 'GalpropSfr'"):
+        read("santacruz", tmp_path, allow_partial=True)
+
+
+@pytest.mark.parametrize("helium", [None, False, True])
+def test_helium_is_recorded_only_as_the_user_gives_it(read, tmp_path, helium):
+    write_text(tmp_path, *subvolume(0))
+    population = read("santacruz", tmp_path, **RUN, h2_includes_helium=helium)["population"]
+    assert population.attrs.get("h2_includes_helium") is helium
 
 
 def test_a_header_that_names_the_columns_overrides_the_usual_order(read, tmp_path):
