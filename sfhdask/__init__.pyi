@@ -1,4 +1,5 @@
 from . import plot as plot
+from .catalog.by_id import select_galaxies as select_galaxies
 from .catalog.halo_properties import add_halo_properties as add_halo_properties
 from .catalog.selecting import select_sample as select_sample
 from .catalog.selection import Selection as Selection
@@ -17,6 +18,7 @@ from .errors import SfhdaskError as SfhdaskError
 from .errors import SfhdaskWarning as SfhdaskWarning
 from .histories.binned_pca import fit_binned_pca as fit_binned_pca
 from .histories.examples import example_fits as example_fits
+from .histories.examples import galaxy_fits as galaxy_fits
 from .histories.fitting import FitStatus as FitStatus
 from .histories.full_vs_main import full_vs_main as full_vs_main
 from .histories.learning import learn as learn
@@ -34,8 +36,12 @@ from .histories.pca import reconstruct_pca as reconstruct_pca
 from .histories.power_spectrum import sfr_power_spectrum as sfr_power_spectrum
 from .histories.quality import fit_quality as fit_quality
 from .histories.quenching import quenching_time as quenching_time
+from .histories.ranges import lognormal_ranges as lognormal_ranges
 from .histories.regridding import regrid as regrid
 from .histories.relations import fit_relations as fit_relations
+from .histories.sed_codes import to_bagpipes as to_bagpipes
+from .histories.sed_codes import to_dsps as to_dsps
+from .histories.sed_codes import to_prospector as to_prospector
 from .histories.statistics.binned import binned_statistics as binned_statistics
 from .histories.subfamilies import find_subfamilies as find_subfamilies
 from .histories.subfamilies import pick_split as pick_split

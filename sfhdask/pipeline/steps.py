@@ -20,6 +20,7 @@ from sfhdask.histories import (
     pca,
     power_spectrum,
     quenching,
+    ranges,
 )
 from sfhdask.histories.learning import analysis as learning
 from sfhdask.histories.learning.schema import LEARNING
@@ -52,6 +53,15 @@ _ROWS = (
         examples.EXAMPLES,
         examples.summarise,
         borrows="lognormal",
+    ),
+    Step(
+        "ranges",
+        ranges.lognormal_ranges,
+        ranges.RANGES,
+        ranges.summarise,
+        needs=("lognormal",),
+        by_default=False,
+        bytes_per_galaxy=40,
     ),
     Step(
         "models",

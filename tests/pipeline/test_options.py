@@ -23,7 +23,8 @@ OF_MIXTURES = {
     "max_iterations": 1,
 }
 OTHER_VALUES = {
-    "lognormal": {"weighted": True},
+    "lognormal": {"weighted": True, "soft_prior": True},
+    "ranges": {"tolerance": 0.1},
     "examples": {"n_examples": 2},
     "models": {"models": ["double_power_law"]},
     "model_summary": {"n_examples": 2},
