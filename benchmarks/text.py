@@ -67,7 +67,7 @@ def millennium(folder, blocks):
     )
     columns += [floats(len(rows))] * 10
     files = write(folder / "dump.csv", header, [columns], footer="#OK\n")
-    return "millennium", files, {"simulation": "MRscPlanck1"}
+    return "millennium", files, {"simulation": "MRscPlanck1", "disrupted": True}
 
 
 def universemachine(folder, blocks):

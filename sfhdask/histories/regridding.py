@@ -93,6 +93,7 @@ def _weights(old: TimeGrid, new: TimeGrid) -> dict[str, np.ndarray]:
         "sfr_main": rates,
         "sfr_full": rates,
         "halo_mass_history": masses,
+        "peak_halo_mass_history": masses,
         "stellar_mass_history": masses,
         "satellite_history": share > 1e-3,
     }

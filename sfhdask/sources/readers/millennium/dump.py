@@ -5,7 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from sfhdask.errors import SfhdaskError
-from sfhdask.sources.tables.options import MappingOptions
+from sfhdask.sources.tables.layout import MISSING, Form, is_number
+from sfhdask.sources.tables.options import FileOptions
 from sfhdask.sources.tables.text import TextTable, decoded, first_lines
 
 _FAILURES = (b"TIMED OUT", b"SQLEXCEPTION")
@@ -14,7 +15,7 @@ _UNCLOSED = re.compile(rb"\d\s+#OK\s+#SQL")  # a dump's rows, and then the next 
 
 
 class Dump(TextTable):
-    def __init__(self, path: Path, expected: Collection[str], options: MappingOptions) -> None:
+    def __init__(self, path: Path, expected: Collection[str], options: FileOptions) -> None:
         self._allow_partial = options.allow_partial
         opening = [line.strip() for line in decoded(first_lines(str(path))[:3])]
         if opening and "error" in opening[0].lower():
@@ -22,7 +23,9 @@ class Dump(TextTable):
                 f"{path} is a failed query: {' '.join(opening)[:200]}. Run it again."
             )
         self._needs_closing = any(line.startswith("#OK") for line in opening)
-        super().__init__(path, [*expected, *options.column.values()])
+        missing = [*MISSING, *(mark for mark in options.missing if not is_number(mark))]
+        given = options.delimiter, options.header, options.names, missing
+        super().__init__(path, Form([*expected, *options.column.values()], *given))
 
     def _tidy(self, text: bytes) -> bytes:
         # A search for one rare letter is many times quicker than one for the words.

@@ -16,7 +16,7 @@ from sfhdask.sources.simulation import Simulation, Steps, simulation_for
 from sfhdask.sources.tables.clock import Clock
 from sfhdask.sources.tables.mapping import MAPPABLE as TABLE_VARIABLES
 from sfhdask.sources.tables.mapping import Mapping, common_fields, extra_variables, map_columns
-from sfhdask.sources.tables.options import MappingOptions
+from sfhdask.sources.tables.options import FileOptions
 from sfhdask.store.scratch import Scratch
 from sfhdask.variables import Schema
 
@@ -45,12 +45,13 @@ _COLUMNS: dict[str, tuple[str, str | None]] = {
 }
 
 
-class MillenniumOptions(MappingOptions):
+class MillenniumOptions(FileOptions):
     main_only: bool = Field(False, description="The dump holds main branches alone.")
     disrupted: bool = Field(False, description="Count disrupted satellites in full histories.")
 
 
 def _plan(files: list[Path], options: MillenniumOptions, scratch: Scratch) -> Source:
+    options.refuse("table", because="a dump holds just one table")
     dumps = [Dump(path, [name for name, _ in _COLUMNS.values()], options) for path in files]
     for dump in dumps:
         _check_columns(dump, options)
@@ -125,7 +126,7 @@ def _mapping(dump: Dump, options: MillenniumOptions, simulation: Simulation) -> 
     fields = map_columns(dump, options, simulation.little_h, defaults, MAPPABLE)
     if "cold_gas_mass" not in fields:
         fields.pop("gas_metal_mass", None)
-    return Mapping(dump, fields, Clock(simulation))
+    return Mapping(dump, fields, Clock(simulation), missing=options.missing_numbers)
 
 
 def _steps(
