@@ -118,7 +118,8 @@ def _parameter(name: str, field: Any, panel: str) -> inspect.Parameter:
     repeats = origin is dict or kind == list[str]
     annotation: Any = bool if kind is bool else list[str] if repeats else str
     choices = f"One of: {', '.join(map(str, get_args(kind)))}." if origin is Literal else ""
-    if kind is bool and field.default is not False:
+    # --no-disrupted was once needed, and is in users' scripts.
+    if kind is bool and (field.default is not False or name == "disrupted"):
         flag = f"{flag}/--no-{flag[2:]}"
     has_default = field.default and isinstance(field.default, str | float | int)
     option = typer.Option(

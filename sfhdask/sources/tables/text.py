@@ -137,7 +137,8 @@ class TextTable(Table):
         self._header = b"" if layout.header_row is None else _bare(raw[layout.header_row])
         self.comments = [line.strip() for line in lines[: layout.first_row] if is_comment(line)]
         self.is_empty = layout.first_row == len(lines)
-        self.layout = _in_words(layout)
+        self._has_options = form is expected  # and so messages may offer them
+        self.layout = _in_words(layout) if self._has_options else ""
 
         width = len(layout.names)
         judged = itertools.islice(
@@ -283,9 +284,8 @@ class TextTable(Table):
             except pa.ArrowInvalid:
                 high = middle
         number = self._lines_before(offset) + low + 1
-        raise SfhdaskError(
-            f"{self.path}, line {number}: {self._fault(lines[low:], types)} {self.layout}"
-        )
+        fault = f"{self._fault(lines[low:], types)} {self.layout}".strip()
+        raise SfhdaskError(f"{self.path}, line {number}: {fault}")
 
     def _fault(self, lines: list[bytes], types: Mapping[int, Any]) -> str:
         """What is wrong with the first of these lines."""
@@ -307,8 +307,8 @@ class TextTable(Table):
                 if is_number(cell) and kind == pa.int64():
                     remedy = f"give {name} a unit to read it as floats"
                     return f"{name} is {cell!r}, not a whole number. Correct it, or {remedy}."
-                remedy = "list it with --missing"
-                return f"{name} is {cell!r}, which is not a number. Correct it, or {remedy}."
+                remedy = ", or list it with --missing" if self._has_options else ""
+                return f"{name} is {cell!r}, which is not a number. Correct it{remedy}."
         return f"{text[:80]!r} has an unmatched quote. Correct it."
 
     def _lines_before(self, offset: int) -> int:

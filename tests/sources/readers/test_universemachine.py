@@ -58,13 +58,46 @@ def test_values_hosts_and_histories(read, tmp_path, part_bytes, monkeypatch, old
     np.testing.assert_array_equal(histories.Obs_SM, VALUES[:, 19])
     hosts = np.where(HOSTS < 0, np.arange(12), HOSTS)
     np.testing.assert_array_equal(histories.host_halo_mass, VALUES[hosts, 9])
-    np.testing.assert_array_equal(histories.halo_mass_history, VALUES[:, 44:49])
+    np.testing.assert_array_equal(histories.peak_halo_mass_history, VALUES[:, 44:49])
+    assert "halo_mass_history" not in histories  # halo_mass is Mnow
 
     ages = FlatLambdaCDM(67.8, 0.307).age(1 / SCALES - 1).value
     for name, first in ("sfr_full", 24), ("sfr_main", 49):
         formed = np.trapezoid(np.pad(VALUES[:, first : first + 5], ((0, 0), (1, 0))), [0, *ages])
         np.testing.assert_allclose((histories[name] * histories.dt).sum("time"), formed, rtol=1e-6)
     np.testing.assert_allclose(np.unique(catalog["population"].redshift), 1 / SCALES[[4, 2]] - 1)
+
+
+def test_with_peak_halo_masses_the_history_is_the_halo_mass_s(read, tmp_path):
+    path = write(tmp_path, 0)
+    histories = read("universemachine", path, **RUN, column="halo_mass=Mpeak")["histories"]
+    np.testing.assert_array_equal(histories.halo_mass, VALUES[:4, 8])
+    np.testing.assert_array_equal(histories.halo_mass_history, VALUES[:4, 44:49])
+
+
+def test_missing_last_chunks_leave_a_hole_in_the_box(read, tmp_path):
+    places = np.random.default_rng(0).uniform(0, 250, (8000, 3))
+    chunk = (places // 125).astype(int) @ [4, 2, 1]
+    header = "#ID UPID X Y Z Mnow SM SFR SFH(1..num_scales)\n#scale list: 0.5 1.0\n"
+    for number in range(8):
+        rows = np.flatnonzero(chunk == number)
+        lines = [f"{r} -1 {' '.join(map(str, places[r]))} 1e12 1e10 1 1 1\n" for r in rows]
+        (last := tmp_path / f"sfh_catalog_1.000000.{number}.txt").write_text(
+            header + "".join(lines)
+        )
+    whole = read("universemachine", tmp_path, **RUN, box_size=250)["population"]
+    assert whole.attrs["volume"] == pytest.approx((250 / 0.678) ** 3)
+    last.unlink()
+    with pytest.raises(SfhdaskError, match=r"7 files .* 12\.5% of the box empty.*allow_partial"):
+        read("universemachine", tmp_path, **RUN, box_size=250)
+    partial = read("universemachine", tmp_path, **RUN, box_size=250, allow_partial=True)
+    assert "volume" not in partial["population"].attrs
+
+
+def test_every_snapshot_needs_the_same_chunks(read, tmp_path):
+    write(tmp_path, 0), write(tmp_path, 1), write(tmp_path, 0, n_scales=3)
+    with pytest.raises(SfhdaskError, match=r"0\.400000\.0\.txt, .* the chunks 1 are missing"):
+        read("universemachine", tmp_path, **RUN)
 
 
 def test_a_missing_chunk(read, tmp_path):
