@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,9 +65,9 @@ class Split:
 
 
 def split_snapshots(
-    sample: Sample, rows: Mapping[float, int], names: Sequence[str], most: int, seed: int
+    sample: Sample, rows: Mapping[float, int], wanted: Mapping[str, Any], most: int, seed: int
 ) -> Passes[dict[float, tuple[Split, Part, Part]]]:
-    """For each redshift in ``rows``, its two parts of about ``most`` galaxies at most."""
+    """For each redshift in ``rows``, two parts of up to about ``most`` rows of ``wanted``."""
     galaxies, extent = sample.galaxies, (yield from sample.extent())
     if extent.unknown:
         raise NotApplicableError(extent.unknown)
@@ -84,7 +84,7 @@ def split_snapshots(
     found = yield find.over_galaxies(columns, sample=extent.inside)
     hosts = {z: _sorted(concatenate(blocks), "galaxy_id") for z, blocks in found.items()}
 
-    columns |= {name: galaxies[name] for name in ("host_id", *names)}
+    columns |= {"host_id": galaxies["host_id"], **wanted}
     if sample.mask is not None:
         columns[_CHOSEN] = sample.mask
     gather = Reduction(functools.partial(_gather, hosts), add, name="split-galaxies")
