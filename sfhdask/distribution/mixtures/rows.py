@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from sfhdask.catalog.halo_counts import fine_bin
-from sfhdask.catalog.peaks import EARLIEST_PEAK, LATEST_PEAK
+from sfhdask.catalog.peaks import unusable_fits
 from sfhdask.catalog.selection import Selection
 from sfhdask.compute.reduction import Chunk
 from sfhdask.distribution.binning import HaloBins
@@ -67,9 +67,8 @@ class RowRule:
     def columns(self, galaxies: xr.Dataset) -> dict[str, Any]:
         """What ``place`` and ``values`` need in a chunk."""
         names = ["host_halo_mass", *self.selection.columns, *self.properties.names]
-        if self.properties.has_lognormal_parameters and "t_peak" in galaxies.variables:
-            names.append("t_peak")
-        return {name: column(galaxies, name) for name in names}
+        unusable = unusable_fits(galaxies) if self.properties.has_lognormal_parameters else {}
+        return {name: column(galaxies, name) for name in names} | unusable
 
     def place(self, chunk: Chunk) -> Placed:
         mass = chunk["host_halo_mass"]
@@ -88,9 +87,9 @@ class RowRule:
             Fate.OUTSIDE_BINS: (redshift_index < 0) | (mass_index < 0),
             Fate.NO_HALO_MASS: ~(mass > 0),
         }
-        if self.properties.has_lognormal_parameters and "t_peak" in chunk:
-            reasons[Fate.EARLY_PEAK] = chunk["t_peak"] <= EARLIEST_PEAK
-            reasons[Fate.LATE_PEAK] = chunk["t_peak"] >= LATEST_PEAK
+        if "<unresolved>" in chunk:
+            reasons[Fate.EARLY_PEAK] = chunk["<unresolved>"]
+            reasons[Fate.LATE_PEAK] = chunk["<late peak>"]
         if INSIDE in chunk:
             reasons[Fate.OUTSIDE_REGION] = ~chunk[INSIDE]
         fates = np.zeros(len(mass), np.uint8)

@@ -6,7 +6,6 @@ import xarray as xr
 from sklearn.mixture import GaussianMixture
 
 import sfhdask
-from sfhdask.catalog.peaks import has_meaningful_parameters
 from sfhdask.distribution.mixtures import MixtureStatus
 from tests.distribution.mixtures.samples import log_density
 
@@ -53,9 +52,10 @@ def test_history_parameters_are_properties(mock_store):
     fit = sfhdask.fit_mixtures(
         joined, properties=["t_peak", "a0"], selection=None, mass_edges=[8, 16], n_components=1
     )
-    kept = has_meaningful_parameters(fits["t_peak"]).values
-    assert fit.attrs["rows"]["late_peak"] == (fits["t_peak"] >= 30).sum() > 0
-    assert fit.attrs["rows"]["early_peak"] == (fits["t_peak"] <= 0.1).sum()
+    kept = fits["is_usable"].values
+    latest = 30 * histories["time"][-1] / 13.8
+    assert fit.attrs["rows"]["late_peak"] == (fits["t_peak"] >= latest).sum() > 0
+    assert fit.attrs["rows"]["early_peak"] == (~kept & (fits["t_peak"] < latest)).sum()
     assert fit.attrs["rows"]["fitted"] == kept.sum()
     assert fit["is_logged"].values.tolist() == [True, False]
     assert fit["property_units"].values.tolist() == ["Gyr", "1"]
