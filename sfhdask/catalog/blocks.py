@@ -19,6 +19,7 @@ from sfhdask.compute.jackknife import N_BLOCKS
 from sfhdask.compute.passes import Passes
 from sfhdask.compute.reduction import Chunk, Reduction, add
 from sfhdask.kernels.blocks import deal, halve
+from sfhdask.variables import GALAXY
 
 _HALVINGS = N_BLOCKS.bit_length() - 1
 _DRAWN = 128 * N_BLOCKS
@@ -42,13 +43,19 @@ class Blocks:
 
         The latter hide how counts vary, so ``for_totals``, such as a density, takes halos instead.
         """
+        if (cls, for_totals) not in sample.learned:
+            sample.learned[cls, for_totals] = yield from cls._placed(sample, for_totals)
+        return sample.learned[cls, for_totals]
+
+    @classmethod
+    def _placed(cls, sample: Sample, for_totals: bool) -> Passes["Blocks"]:
         galaxies = sample.galaxies
         halos = cls(by_host="host_id" in galaxies.variables)
         if not all(name in galaxies.variables for name in POSITIONS):
             return halos
         if (limits := (yield from _filled_limits(sample))) is not None:
             return cls(_equal_volumes(limits))
-        if for_totals:
+        if for_totals or galaxies.sizes[GALAXY] < _LEAST_HALOS:
             return halos
         positions = yield from _some_halos(sample)
         if len(positions) < _LEAST_HALOS:

@@ -1,7 +1,7 @@
 """The one sample: which rows, with what weight, and out of how many halos in what volume."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -59,6 +59,8 @@ class Sample(Rows):
     """In words."""
     region: Region | None = None
     is_drawn: bool = False
+    learned: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+    """What one analysis found out about it, to save the next a pass."""
 
     @classmethod
     def of(cls, galaxies: xr.Dataset, given: SampleLike) -> Passes["Sample"]:
@@ -86,6 +88,13 @@ class Sample(Rows):
             region=Region.of_mask(given),
             is_drawn=is_drawn,
         )
+
+    def narrowed(self, mask: xr.Variable) -> "Sample":
+        """Those of its galaxies that a mask marks, with the same extent and the same blocks."""
+        own = getattr(self.mask, "variable", self.mask)
+        narrowed = replace(self, mask=mask if own is None else mask & own)
+        narrowed.learned.update(self.learned)
+        return narrowed
 
     def extent(self) -> Passes[Extent]:
         """This costs a pass only for a region, or for a catalogue that has lost rows."""

@@ -81,7 +81,7 @@ HISTORY_COMPARISON = Schema(
 
 
 def describe_on(
-    grid: TimeGrid, histories: xr.Dataset, history: History, sample: SampleLike, weighted: bool
+    grid: TimeGrid, histories: xr.Dataset, history: History, sample: SampleLike, **settings: bool
 ) -> Passes[Described]:
     """Fit a sample on these steps. No per-galaxy result is kept."""
     sample = yield from Sample.of(histories, sample)
@@ -90,7 +90,7 @@ def describe_on(
     pca = yield from fit_pca.passes(
         histories, history=history, n_components=N_COMPONENTS, sample=sample
     )
-    lognormal = fit_lognormal(histories, history=history, weighted=weighted)
+    lognormal = fit_lognormal(histories, history=history, **settings)
     relations = yield from fit_relations.passes(
         histories.drop_dims("time"), lognormal, pca, sample=sample
     )

@@ -63,8 +63,8 @@ def full_vs_main(
     histories, sample
         The catalogue, and the galaxies to use.
     full, main
-        Results of ``fit_lognormal``. One that is not given is fitted here, weighted as the
-        other is.
+        Results of ``fit_lognormal``. One that is not given is fitted here, in the same way as
+        the other.
 
     Examples
     --------
@@ -74,12 +74,14 @@ def full_vs_main(
     histories = as_dataset(histories, "histories")
     columns = {name: histories[name] for name in _MASSES if name in histories}
     given: dict[History, Galaxies | None] = {"full": full, "main": main}
-    weightings = {fits.attrs.get("weighted", False) for fits in given.values() if fits is not None}
-    if len(weightings) > 1:
-        raise SfhdaskError("Only one of the two fits is weighted. Fit both in the same way.")
-    weighted = any(weightings)
+    settings = {}
+    for option in "weighted", "soft_prior":
+        values = {fits.attrs.get(option, False) for fits in given.values() if fits is not None}
+        if len(values) > 1:
+            raise SfhdaskError(f"Only one of the two fits is {option}=True. Fit both in one way.")
+        settings[option] = any(values)
     for kind, fits in given.items():
-        fits = fit_lognormal(histories, history=kind, weighted=weighted) if fits is None else fits
+        fits = fit_lognormal(histories, history=kind, **settings) if fits is None else fits
         fits = joined_fits(histories, kind, **{kind: fits})[0][kind]
         require(fits, ["formed_mass", *_TIMES], "Comparing full and main histories")
         columns |= {f"{kind}_{name}": fits[name] for name in ("formed_mass", "is_usable", *_TIMES)}
@@ -100,9 +102,7 @@ def full_vs_main(
     }
     centres = {f"log_{name}": LOG_MASS.centres for name in _MASSES if name in columns}
     centres |= {"log_ratio": _LOG_RATIO.centres, "shift": _SHIFT.centres}
-    return trim(
-        FULL_VS_MAIN.dataset(sums | centres, {"weighted": weighted}), FULL_VS_MAIN, *centres
-    )
+    return trim(FULL_VS_MAIN.dataset(sums | centres, settings), FULL_VS_MAIN, *centres)
 
 
 def _tally(sample: Chunk) -> dict[str, Any]:

@@ -9,6 +9,8 @@ _SYMBOLS = {
     "t_peak": r"$t_\mathrm{peak}$",
     "t_half": r"$t_{1/2}$",
     "t_quench": r"$t_\mathrm{quench}$",
+    **{f"t{share}": f"$t_{{{share}}}$" for share in (10, 50, 90)},
+    "halo_formation_time": "halo $t_{50}$",
     "sigma_t": r"$\sigma_t$",
     "tau": r"$\tau$",
     "A": "$A$",

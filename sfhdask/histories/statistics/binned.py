@@ -107,7 +107,8 @@ def binned_statistics(
         )
     sample = yield from Sample.of(galaxies, sample)
     shares = np.array(percentiles, float) / 100
-    searches, totals, blocks = yield from _search(sample, values, cells, shares, n_series)
+    binned = {name: galaxies[name] for name in cells.edges}
+    searches, totals, blocks = yield from _search(sample, values, binned, cells, shares, n_series)
 
     found = _of_cells(totals, cells.size, blocks)
     for name, column in values.items():
@@ -179,11 +180,14 @@ def _width(column: xr.DataArray) -> int:
 
 
 def _search(
-    sample: Sample, values: dict[str, xr.DataArray], cells: Cells, shares: np.ndarray, n_series: int
+    sample: Sample,
+    values: dict[str, xr.DataArray],
+    binned: dict[str, xr.DataArray],
+    cells: Cells,
+    shares: np.ndarray,
+    n_series: int,
 ) -> Passes[tuple[dict[_Key, Search], dict[int, Any], Blocks]]:
     """Draw from each cell, and then count until every percentile is pinned down."""
-    galaxies = sample.galaxies
-    binned = {name: galaxies[name] for name in cells.edges}
     draw_size = min(_TABLE_SIZE // n_series, 2048)
     drawing = Reduction(
         functools.partial(_draw, cells, draw_size), add, name="bin-draws", picks_rows=True
@@ -214,7 +218,8 @@ def _search(
         windows = {key: search.windows for key, search in searches.items() if search.windows}
         if totals and not windows:
             break
-        columns = binned | {name: values[name] for name, _ in windows} | blocks.columns(galaxies)
+        columns = binned | {name: values[name] for name, _ in windows}
+        columns |= blocks.columns(sample.galaxies)
         count = functools.partial(_count, cells, blocks, windows)
         counting = Reduction(count, add, name="bin-counts", picks_rows=True)
         counts, totals = yield counting.over_galaxies(columns, sample=sample)

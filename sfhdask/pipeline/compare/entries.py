@@ -38,6 +38,7 @@ class Entry:
     seed: int = 0
     selection: str = "all galaxies"
     weighted: bool = False
+    soft_prior: bool = False
     stored: dict[str, xr.Dataset] = field(default_factory=dict)
     given: xr.Dataset | None = None
     run: str = ""
@@ -58,7 +59,8 @@ class Entry:
         if self.spec:
             mask = yield from select_sample.passes(self.histories, **self.spec, seed=self.seed)
             self.selection = mask.attrs["selection"]
-        return (yield from describe_on(grid, self.histories, self.history, mask, self.weighted))
+        settings = {"weighted": self.weighted, "soft_prior": self.soft_prior}
+        return (yield from describe_on(grid, self.histories, self.history, mask, **settings))
 
 
 @dataclass
@@ -142,8 +144,9 @@ def _open_run(url: str, only: str | None) -> Opened:
         if "histories" in notes["galaxies"] and spec is not None:
             about, is_mock = notes["samples"][sample], _is_mock(notes["descriptions"]["histories"])
             facts = sample, about["history"], is_mock, spec, premises["seed"], about["selection"]
-            weighted = "lognormal" in steps and steps["lognormal"].attrs["weighted"]
-            opened.entries.append(Entry(*facts, weighted=weighted, stored=steps, run=url))
+            fitted = steps["lognormal"].attrs if "lognormal" in steps else {}
+            settings = {name: fitted.get(name, False) for name in ("weighted", "soft_prior")}
+            opened.entries.append(Entry(*facts, stored=steps, run=url, **settings))
     return opened
 
 
