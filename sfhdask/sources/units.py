@@ -18,9 +18,9 @@ LIKE_A_UNIT = re.compile(
 _SCALE_FACTOR = u.def_unit("scalefactor")
 _LOGARITHM = re.compile(r"(?:log_?10|log|dex)(?![a-z])\s*(.*)", re.IGNORECASE)
 _PHYSICAL = re.compile(r"\b(p[km]?pc|physical|proper)\b", re.IGNORECASE)
-_TYPESETTING = r"\\(mathrm|rm|text)|[$\\]|(?<=[_^])\{([^{}]*)\}"
+_TYPESETTING = r"\\(mathrm|rm|text|,)|[$\\]"
 _SPELLINGS = {
-    r"(?i)(?<![a-z])m_?(\{? ?(sun|solar|sol|odot)\b\}?|☉|⊙)|\bsolar mass(es)?": " solMass ",
+    r"(?i)(?<![a-z])m_?((sun|solar|sol|odot)\b|☉|⊙)|\bsolar mass(es)?": " solMass ",
     r"\bh(?![a-zA-Z])": "littleh",  # never hours
     r"\bper\b": "/",
     r"(?i)(?<![a-z])([cp]?)mpc": r"\1Mpc",  # never milliparsecs
@@ -103,7 +103,8 @@ def is_unit(text: str) -> bool:
 
 def _parse(name: str, unit: Any) -> tuple[u.UnitBase, bool]:
     """A linear unit, and whether the values are base-10 logarithms of numbers in it."""
-    text = _unbracketed(re.sub(_TYPESETTING, r"\2", str(unit)))
+    text = re.sub(_TYPESETTING, "", str(unit))
+    text = _unbracketed(re.sub(r"\{ *([^{}]*)\}", r"\1", text))
     if logarithm := _LOGARITHM.fullmatch(text):
         text = _unbracketed(logarithm[1])
     for spelling, meaning in _SPELLINGS.items():
@@ -127,7 +128,7 @@ def _parse(name: str, unit: Any) -> tuple[u.UnitBase, bool]:
 
 
 def _unbracketed(text: str) -> str:
-    return re.sub(r"^\[(.*)\]$|^\{(.*)\}$|^\(([^()]*)\)$", r"\1\2\3", text.strip()).strip()
+    return re.sub(r"^\[(.*)\]$|^\(([^()]*)\)$", r"\1\2", text.strip()).strip()
 
 
 def _power_of(base: u.UnitBase, unit: u.UnitBase) -> float:

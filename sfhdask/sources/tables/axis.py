@@ -44,7 +44,7 @@ class Axis:
             clock = _counting_back(clock, times, redshift, are_edges, path)
         ages = clock.ages(kind, times, path)
         order = slice(None, None, -1 if ages[0] > ages[-1] else 1)
-        ages, widths = ages[order], None if widths is None else widths[order]
+        ages, widths = ages[order].copy(), None if widths is None else widths[order]
         if ages[0] < 0:
             raise SfhdaskError(
                 f"The times of {path} begin {-ages[0]:.4g} Gyr before the Big Bang. Correct their "
@@ -130,9 +130,11 @@ def _could_be_centres(
         )
     if len(ages) < 3:
         return False
+    # What is left until the end, as a share of the last step.
+    left = np.nan if end_age is None else (end_age - ages[-1]) / gaps[-1]
     around = _widths_around(ages)
     if around is not None and abs(ages[0] / around[0] - 0.5) < _EVEN:
-        return True
+        return not abs(left) < _EVEN
     # Look-back bins grow with age, and are also labelled by their older edges.
     least, most = (0.4, 0.7) if kind == "time" else (0.15, 1.05)
-    return end_age is not None and least < (end_age - ages[-1]) / gaps[-1] < most
+    return least < left < most

@@ -14,7 +14,7 @@ import numpy as np
 
 from sfhdask.errors import SfhdaskError
 from sfhdask.sources.tables.table import plain
-from sfhdask.sources.units import LIKE_A_UNIT, split_label
+from sfhdask.sources.units import LIKE_A_UNIT, is_unit, split_label
 
 BLANKS = " "
 MISSING = ("", "-", "--", "na", "NA", "n/a", "N/A", "#N/A", "null", "NULL", "None", "nan", "NaN")
@@ -131,10 +131,18 @@ def _is_word(cell: str, form: Form) -> bool:
     return not (is_value or cell in form.missing or is_number(cell))
 
 
+def _is_just_a_unit(cell: str) -> bool:
+    return bool(LIKE_A_UNIT.search(cell)) and (is_unit(cell) or not split_label(cell)[1])
+
+
 def _is_title(cells: list[str], width: int) -> bool:
     words = [cell for cell in cells if cell and not is_number(cell)]
     is_prose = not _PROSE.isdisjoint(cells) or len(words) == sum(map(bool, cells))
     return bool(words) and (is_prose or len(cells) != width)
+
+
+def _counts_from_zero(cells: list[str]) -> bool:
+    return cells == [str(number) for number in range(len(cells))]
 
 
 def _is_monotonic(cells: Sequence[str]) -> bool:
@@ -191,15 +199,17 @@ class _Top:
         is_prose = not _PROSE.isdisjoint(cells) or self.lines[index].rstrip().endswith((".", ":"))
         if len(cells) != self.width or is_prose or not words or self._states_units(index):
             return False
-        return not numbers or self.known(index) > 0 or _is_monotonic(numbers)
+        # Among unknown names, numbers must label steps. Otherwise this is a row with a mistake.
+        are_steps = self.form.has_steps or _counts_from_zero(numbers)
+        return not numbers or self.known(index) > 0 or (are_steps and _is_monotonic(numbers))
 
     def is_numbering(self, index: int, body: list[list[str]]) -> bool:
         """Whether what looks like the first row is a header of numbers."""
         cells = split(self.lines[index], self.delimiter)
         labels = cells[1:] if cells[0] == "" else cells
         others = [row for row in body if row != cells]
-        if others and len(cells) > 1 and labels == [str(i) for i in range(len(labels))]:
-            if cells[0] == "" or not any(row[0].isdigit() for row in others):
+        if others and len(cells) > 1 and _counts_from_zero(labels):
+            if cells[0] == "" or len(cells) > 3 or not any(row[0].isdigit() for row in others):
                 return True  # as pandas heads the columns of an array
             if self.delimiter != BLANKS:
                 raise self._doubt(index, "it could be a row, or number the columns")
@@ -228,9 +238,7 @@ class _Top:
     def _states_units(self, index: int) -> bool:
         cells = self.cells(index, _UNIT)
         given = [cell for cell in cells if cell not in (*self.form.missing, "1")]
-        units = [
-            c for c in given if c[0] in "[(" or (LIKE_A_UNIT.search(c) and not split_label(c)[1])
-        ]
+        units = [cell for cell in given if cell[0] in "[(" or _is_just_a_unit(cell)]
         are_most = 2 * len(units) + (len(cells) == self.width) > len(given)
         return bool(units) and are_most and _PROSE.isdisjoint(cells)
 

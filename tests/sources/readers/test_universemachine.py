@@ -20,6 +20,7 @@ SFR_main_progenitor(1..num_scales) V@Mpeak(1..num_scales) Rank_DVmax(Z-score;1..
 IDS = 11 * 10**15 + 1 + 2 * np.arange(12)
 HOSTS = np.array([-1, 0, -1, 11, -1, 4, 4, -1, 0, -1, 2, -1])  # some in another file
 VALUES = np.random.default_rng(0).integers(1e4, 1e5, (12, 24 + 8 * 5)).astype(float)
+VALUES[:, 2:5] %= 250
 HALO_MASSES = [8, 9, *range(44, 49)]
 VALUES[:, HALO_MASSES] = VALUES[:, HALO_MASSES] // 500 * 1e7  # exact in float32
 
