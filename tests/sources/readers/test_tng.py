@@ -124,6 +124,7 @@ def test_the_h2_supplement_joins_by_subhalo(ingest, refused, tmp_path):
     known = galaxies.isel(galaxy=galaxies.h2_mass.notnull())
     assert known.galaxy_id.values.tolist() == [2, 7] and (known.snapshot == 99).all()
     np.testing.assert_allclose(known.h2_mass, [2e9, 7e9])
+    assert galaxies.attrs["h2_includes_helium"] is False
     refused(
         "hih2_galaxy_099.hdf5 has no column 'm_h2_L08_vol'", "tng", tmp_path, h2_model="L08_vol"
     )

@@ -1,4 +1,4 @@
-"""IllustrisTNG, Illustris and CAMELS: group catalogues, SubLink trees and the H2 supplement."""
+"""IllustrisTNG, Illustris and CAMELS: catalogues, trees, star particles and the H2 supplement."""
 
 from sfhdask.sources.readers.tng.reader import READER
 

@@ -1,7 +1,8 @@
 """Group catalogues: a Subhalo and a Group table, each split over a snapshot's chunks."""
 
+import functools
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,15 @@ import numpy as np
 
 from sfhdask.errors import SfhdaskError
 from sfhdask.sources.ingest.files import listing
-from sfhdask.sources.ingest.source import LEAVE_OUT, Batch, find_columns
-from sfhdask.sources.ingest.units import KPC_PER_MPC
+from sfhdask.sources.ingest.source import LEAVE_OUT, Batch, find_columns, row_ranges
 from sfhdask.sources.readers.hdf5 import open_hdf5, read_rows
-from sfhdask.sources.readers.tng.subhalos import Subhalos, particle_mass
+from sfhdask.sources.readers.tng.headers import Header
+from sfhdask.sources.readers.tng.subhalos import LOW_RESOLUTION, Subhalos, particle_mass
 from sfhdask.store.pieces import Columns
 from sfhdask.store.scratch import Scratch, Spill, concatenate
 
 _COUNTS = {"Subhalo": ("Nsubgroups", "Nsubhalos"), "Group": ("Ngroups",)}
+_ZOOM_ROWS = 2**20
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,7 @@ class ChunkedTable:
 class GroupCatalog:
     path: Path
     snapshot: int
-    time: float
-    header: dict[str, float | None]
+    header: Header
     particle_mass: float | None
     subhalos: ChunkedTable
     groups: ChunkedTable
@@ -76,6 +77,10 @@ class GroupCatalog:
 def read_population(
     catalog: GroupCatalog, subhalos: Subhalos, start: int, stop: int
 ) -> Iterator[Batch]:
+    yield Batch(read_subhalos(catalog, subhalos, start, stop))
+
+
+def read_subhalos(catalog: GroupCatalog, subhalos: Subhalos, start: int, stop: int) -> Columns:
     own, hosts, sources = catalog.subhalos.fields, catalog.groups.fields, subhalos.sources
     extra = find_columns(subhalos.options.columns, own + hosts, catalog.path)
     find_columns([sources["stellar_mass"], sources["sfr"], "SubhaloGrNr"], own, catalog.path)
@@ -85,14 +90,32 @@ def read_population(
     host_rows, found = catalog.hosts(of_hosts, rows["SubhaloGrNr"])
     rows |= host_rows
     ids = np.arange(start, stop)
-    redshift = float(np.round(1 / catalog.time - 1, 12)) + 0.0
-    yield Batch(
+    return (
         {"galaxy_id": ids, LEAVE_OUT + "in a group whose chunk is missing": ~found}
         | {"host_id": rows["GroupFirstSub"]}
         | subhalos.tracked(rows, found & (rows["GroupFirstSub"] == ids))
-        | subhalos.further(rows, catalog.snapshot, ids, redshift)
+        | subhalos.further(rows, catalog.snapshot, ids, catalog.header.redshift)
         | {name: rows[name] for name in extra}
     )
+
+
+def is_zoom(catalog: GroupCatalog, scratch: Scratch) -> bool:
+    """Low-resolution particles mark a zoom run, whose halos are no fair sample of its box."""
+    with open_hdf5(catalog.path) as file:
+        if "Config" in file and "REFINEMENT_HIGH_RES_GAS" in file["Config"].attrs:
+            return True
+    # A group also holds the particles that are bound to none of its subhalos.
+    has_groups = "GroupMassType" in catalog.groups.fields
+    table = catalog.groups if has_groups else catalog.subhalos
+    if f"{table.name}MassType" not in table.fields:
+        return False
+    check = functools.partial(_has_low_resolution, table)
+    return any(scratch.map("zoom", check, row_ranges(table.rows, _ZOOM_ROWS)))
+
+
+def _has_low_resolution(table: ChunkedTable, rows: tuple[int, int], spill: Spill) -> bool:
+    [masses] = table.read([f"{table.name}MassType"], *rows).values()
+    return bool(masses[:, LOW_RESOLUTION].any())
 
 
 def open_catalogs(
@@ -116,10 +139,7 @@ def _survey(chunks: Mapping[int, Path], spill: Spill) -> dict[str, Any]:
                 t: next((s for s in c if f"{s}_Total" in attrs), c[0]) for t, c in _COUNTS.items()
             }
             header = {
-                "h": float(attrs["HubbleParam"]),
-                "omega_m": float(attrs["Omega0"]) if "Omega0" in attrs else None,
-                "box_size": float(attrs["BoxSize"]) / KPC_PER_MPC,
-                "time": float(attrs["Time"]),
+                "stated": astuple(Header.of(file)),
                 "n_files": int(attrs["NumFiles"]),
                 "totals": {table: int(attrs[f"{stem}_Total"]) for table, stem in stems.items()},
             }
@@ -139,9 +159,15 @@ def _survey(chunks: Mapping[int, Path], spill: Spill) -> dict[str, Any]:
 def _catalog(
     snapshot: int, chunks: Mapping[int, Path], survey: dict[str, Any], allow_partial: bool
 ) -> GroupCatalog:
-    header, path = dict(survey["header"]), next(iter(chunks.values()))
-    time, n_files, totals = (header.pop(key) for key in ("time", "n_files", "totals"))
+    header, path = Header(*survey["header"]["stated"]), next(iter(chunks.values()))
+    n_files, totals = survey["header"]["n_files"], survey["header"]["totals"]
     missing = [number for number in range(n_files) if number not in chunks]
+    if missing and missing[0] == 0:
+        raise SfhdaskError(
+            f"Found {n_files - len(missing)} of the {n_files} files of snapshot {snapshot} in "
+            f"{path.parent}. Fetch chunk {listing(missing)}. A subhalo's ID and host are known "
+            "only if all the chunks before it are there, from chunk 0 on."
+        )
     if missing and not allow_partial:
         raise SfhdaskError(
             f"Found {n_files - len(missing)} of the {n_files} files of snapshot {snapshot} in "
@@ -162,6 +188,11 @@ def _catalog(
         tables[name] = ChunkedTable(name, paths, starts, survey["fields"].get(name, []))
     unplaced = sum(counts["Subhalo"] for counts in rows.values()) - tables["Subhalo"].rows
     return GroupCatalog(
-        *(path, snapshot, time, header, survey["particle_mass"]),
+        *(
+            path,
+            snapshot,
+            header,
+            survey["particle_mass"] and survey["particle_mass"] * header.mass,
+        ),
         *(tables["Subhalo"], tables["Group"], not missing, unplaced),
     )

@@ -9,10 +9,12 @@ import h5py
 import numpy as np
 from pydantic import Field
 
-from sfhdask.sources.ingest.options import IngestOptions
+from sfhdask.catalog.schema import VELOCITIES
 from sfhdask.sources.ingest.source import LEAVE_OUT, find_columns
 from sfhdask.sources.ingest.units import GADGET_MASS, KPC_PER_MPC, motion, scaled
+from sfhdask.sources.particles.binning import StepOptions
 from sfhdask.sources.readers.hdf5 import open_hdf5
+from sfhdask.sources.readers.tng.headers import Header
 from sfhdask.store.pieces import Columns
 from sfhdask.variables import Variable
 
@@ -22,7 +24,7 @@ EXTRAS = (
     Variable("subfind_id", "1", "row in the snapshot's Subhalo table", dtype="int32"),
 )
 
-_DARK_MATTER, _STARS = 1, 4
+DARK_MATTER, LOW_RESOLUTION, STARS = 1, 2, 4
 _APERTURES = {
     "bound": ("SubhaloMassType", "SubhaloSFR"),
     "two-radii": ("SubhaloMassInRadType", "SubhaloSFRinRad"),
@@ -43,7 +45,10 @@ _HALO_MASSES = {
 }
 
 
-class TngOptions(IngestOptions):
+class TngOptions(StepOptions):
+    histories_from: Literal["trees", "particles"] | None = Field(
+        None, description="Where the inputs hold both. Trees, unless time steps are given."
+    )
     aperture: Literal["bound", "two-radii", "one-radius"] = Field(
         "bound", description="For stellar mass and SFR. The radii are stellar half-mass radii."
     )
@@ -66,6 +71,12 @@ class Subhalos:
     options: TngOptions
     h: float
     supplements: Mapping[int, Path]
+    header: Header | None
+    """It gives the units. Trees have none, and by themselves are taken to have the usual ones."""
+
+    @property
+    def to_msun(self) -> float:
+        return (self.header.mass if self.header else 1) * GADGET_MASS / self.h
 
     @property
     def sources(self) -> dict[str, str]:
@@ -76,6 +87,7 @@ class Subhalos:
             "sfr": sfr,
             "halo_mass": "SubhaloMass",
             "host_halo_mass": _HALO_MASSES[self.options.halo_mass_definition],
+            "halo_vmax": "SubhaloVmax",
             "radius": "SubhaloHalfmassRadType",
             "gas_metallicity": _METALLICITIES[self.options.metallicity],
             "position": "SubhaloPos",
@@ -88,10 +100,10 @@ class Subhalos:
 
     def tracked(self, rows: Columns, is_central: np.ndarray) -> Columns:
         """The variables that have histories, and the host's mass."""
-        source, to_msun = self.sources, GADGET_MASS / self.h
+        source, to_msun = self.sources, self.to_msun
         host = scaled(rows[source["host_halo_mass"]], to_msun)
         return {
-            "stellar_mass": scaled(rows[source["stellar_mass"]][:, _STARS], to_msun),
+            "stellar_mass": scaled(rows[source["stellar_mass"]][:, STARS], to_msun),
             "halo_mass": np.where(is_central, host, scaled(rows["SubhaloMass"], to_msun)),
             "host_halo_mass": host,
             "sfr": rows[source["sfr"]],
@@ -101,11 +113,17 @@ class Subhalos:
     def further(self, rows: Columns, snapshot: Any, subfind_id: np.ndarray, z: Any) -> Columns:
         """The remaining variables. Snapshots and redshifts are one for all, or one for each."""
         source, columns = self.sources, {"redshift": z}
+        length, speed = (self.header.length, self.header.velocity) if self.header else (1, 1)
+        to_kpc = length / self.h
         if source["radius"] in rows:
-            columns["radius"] = scaled(rows[source["radius"]][:, _STARS], 1 / (1 + z) / self.h)
+            columns["radius"] = scaled(rows[source["radius"]][:, STARS], to_kpc / (1 + z))
         if source["gas_metallicity"] in rows:
             columns["gas_metallicity"] = rows[source["gas_metallicity"]]
-        columns |= motion(rows, source["position"], source["velocity"], 1 / KPC_PER_MPC / self.h)
+        columns |= motion(rows, source["position"], source["velocity"], to_kpc / KPC_PER_MPC)
+        if source["halo_vmax"] in rows:
+            columns["halo_vmax"] = rows[source["halo_vmax"]]
+        for name in columns.keys() & {"halo_vmax", *VELOCITIES} if speed != 1 else ():
+            columns[name] = scaled(columns[name], speed)
         if self.supplements:
             columns["h2_mass"] = self._h2(np.broadcast_to(snapshot, len(subfind_id)), subfind_id)
         if "SubhaloFlag" in rows and not self.options.keep_flagged:
@@ -115,7 +133,7 @@ class Subhalos:
         return columns
 
     def _h2(self, snapshot: np.ndarray, subfind_id: np.ndarray) -> np.ndarray:
-        """In plain Msun already. A subhalo that the supplement does not list is unknown."""
+        """Hydrogen alone, in plain Msun. A subhalo that the supplement does not list is NaN."""
         masses = np.full(len(subfind_id), np.nan, np.float32)
         for number, path in self.supplements.items():
             if not len(these := np.flatnonzero(snapshot == number)):
@@ -132,10 +150,10 @@ class Subhalos:
 
 
 def particle_mass(subhalos: h5py.Group) -> float | None:
-    """In Msun/h. It tells the resolution levels of a box apart, which the headers do not."""
+    """In Msun/h, given the usual units. It tells the resolution levels of a box apart."""
     if "SubhaloLenType" not in subhalos or "SubhaloMassType" not in subhalos:
         return None
     mass, count = (
-        subhalos[n][:1, _DARK_MATTER].sum() for n in ("SubhaloMassType", "SubhaloLenType")
+        subhalos[n][:1, DARK_MATTER].sum() for n in ("SubhaloMassType", "SubhaloLenType")
     )
     return float(mass / count * GADGET_MASS) if count and mass else None

@@ -15,16 +15,16 @@ from sfhdask.sources.ingest.files import listing
 from sfhdask.sources.ingest.source import Batch, Part, find_columns, row_ranges
 from sfhdask.sources.ingest.trees import Links, are_disjoint, broken_link, tree_batch
 from sfhdask.sources.readers.hdf5 import open_hdf5, read_rows
-from sfhdask.sources.readers.records import other_simulation
+from sfhdask.sources.readers.tng.files import CUTOUTS_PER_PART, Chunks
 from sfhdask.sources.readers.tng.groups import GroupCatalog
 from sfhdask.sources.readers.tng.subhalos import Subhalos, TngOptions, particle_mass
+from sfhdask.sources.readers.tng.timeline import Timeline, timeline_of
 from sfhdask.sources.simulation import Simulation, Steps
 from sfhdask.store.pieces import Columns, Piece, read_piece
 from sfhdask.store.scratch import Scratch, Spill, concatenate
 
 _RUN_FILE = re.compile(r"tree_extended(?:\.([0-9]+))?\.hdf5", re.I)
 _LINKS = ("SubhaloID", "SnapNum", "LastProgenitorID", "MainLeafProgenitorID", "DescendantID")
-_CUTOUTS_PER_PART = 128
 _CENTRAL, _FLAGGED, _HOST_FOUND = 1, 2, 4
 
 
@@ -57,6 +57,7 @@ class TreeFiles:
         self,
         subhalos: Subhalos,
         simulation: Simulation,
+        groups: Mapping[int, Chunks],
         catalogs: Mapping[int, GroupCatalog],
         scratch: Scratch,
     ) -> "Walk":
@@ -64,9 +65,14 @@ class TreeFiles:
         first, last = options.snapshot_range
         if self.is_cutouts and last is None:
             last = min(file.snapshot for file in self.files)
-        if max(file.snapshot for file in self.files) >= len(simulation.redshifts):
-            raise other_simulation(path, simulation)
-        steps = simulation.steps(first, last)
+        in_trees = functools.partial(self._snapshots, scratch) if options.scale_factors else None
+        timeline = timeline_of(simulation, groups, in_trees)
+        roots = timeline.positions(np.array([file.snapshot for file in self.files]), path)
+        steps = timeline.steps(first, last)
+        final = int(timeline.numbers[steps.last])
+        present: int | None = timeline.simulation.present_snapshot
+        if (roots.min() if self.is_cutouts else roots.max()) < present:
+            present = None
         sources = subhalos.sources
         tracked = [sources[n] for n in ("stellar_mass", "sfr", "halo_mass", "host_halo_mass")]
         central = "GroupFirstSub" if "GroupFirstSub" in self.fields else "FirstSubhaloInFOFGroupID"
@@ -78,15 +84,20 @@ class TreeFiles:
             "FirstSubhaloInFOFGroupID",
         }.intersection(self.fields)
         status = None
-        if steps.last in catalogs and not {"SubhaloFlag", "GroupFirstSub"} <= names:
-            [status] = scratch.map("flags", _spill_status, [catalogs[steps.last]])
+        if final in catalogs and not {"SubhaloFlag", "GroupFirstSub"} <= names:
+            [status] = scratch.map("flags", _spill_status, [catalogs[final]])
         if catalogs or self.is_cutouts:
             options = options.model_copy(update={"only": "histories"})
-            final = {s: path for s, path in subhalos.supplements.items() if s == steps.last}
-            subhalos = replace(subhalos, supplements=final)
+            supplements = {s: path for s, path in subhalos.supplements.items() if s == final}
+            subhalos = replace(subhalos, supplements=supplements)
         is_full = not self.is_cutouts or all(f.rows == f.full_rows for f in self.files)
-        decoder = _Decoder(subhalos, simulation, steps, options, names, extra, status, is_full)
+        decoder = _Decoder(
+            subhalos, timeline, steps, present, options, names, extra, status, is_full
+        )
         return Walk(self, steps, decoder)
+
+    def _snapshots(self, scratch: Scratch) -> set[int]:
+        return set().union(*scratch.map("numbers", _snapshot_numbers, self.files))
 
 
 @dataclass(frozen=True)
@@ -98,7 +109,7 @@ class Walk:
     def parts(self) -> list[Part]:
         files, decoder = self.forest.files, self.decoder
         if self.forest.is_cutouts:
-            runs = [files[a:b] for a, b in row_ranges(len(files), _CUTOUTS_PER_PART)]
+            runs = [files[a:b] for a, b in row_ranges(len(files), CUTOUTS_PER_PART)]
             return [Part(r[0].path, functools.partial(decoder.read_cutouts, r)) for r in runs]
         return [
             Part(file.path, functools.partial(decoder.read, file.path, file.rows, range(*rows)))
@@ -108,8 +119,10 @@ class Walk:
 
     def meanings(self) -> dict[str, Any]:
         names, is_joined = self.decoder.names, self.decoder.status is not None
+        first, last = self.decoder.timeline.numbers[[self.steps.first, self.steps.last]]
         return {
-            "snapshots": f"{self.steps.first}:{self.steps.last}",
+            "histories_from": "trees",
+            "snapshots": f"{first}:{last}",
             "tree_centrals": "GroupFirstSub" if "GroupFirstSub" in names else "SubLink's",
             "tree_flags": "SubhaloFlag" if "SubhaloFlag" in names or is_joined else "unknown",
         }
@@ -119,7 +132,7 @@ def open_forest(paths: list[Path], options: TngOptions, scratch: Scratch) -> Tre
     of_run = [match for path in paths if (match := _RUN_FILE.search(path.name))]
     if of_run:
         _check_numbers(paths, [match[1] for match in of_run], options.allow_partial)
-    runs = [paths[a:b] for a, b in row_ranges(len(paths), _CUTOUTS_PER_PART)]
+    runs = [paths[a:b] for a, b in row_ranges(len(paths), CUTOUTS_PER_PART)]
     surveys = [survey for run in scratch.map("trees", _survey, runs) for survey in run]
     files = [TreeFile(path, *s) for path, s in zip(paths, surveys, strict=True) if s[0]]
     if not files:
@@ -162,11 +175,16 @@ def _survey(paths: Sequence[Path], spill: Spill) -> list[list[int]]:
     surveys = []
     for path in paths:
         with open_hdf5(path) as file:
+            if "FirstProgenitor" in file or "Tree0" in file:
+                raise SfhdaskError(
+                    f"{path} is an LHaloTree file, which is not read. Fetch the SubLink tree or "
+                    "branch instead: sublink/mpb.hdf5 in the web service."
+                )
             if "SubhaloID" not in file:
                 raise SfhdaskError(
-                    f"{path} is not a SubLink tree, and is not named like a group catalogue "
-                    "(fof_subhalo_tab_099.0.hdf5) or an H2 supplement (hih2_galaxy_099.hdf5). "
-                    "Restore its name, or leave it out."
+                    f"{path} is no SubLink tree or cutout, and is not named like a group catalogue "
+                    "(fof_subhalo_tab_099.0.hdf5), a snapshot (snap_099.0.hdf5) or an H2 "
+                    "supplement (hih2_galaxy_099.hdf5). Restore its name, or leave it out."
                 )
             if not (rows := len(file["SubhaloID"])):
                 surveys.append([0])
@@ -175,6 +193,12 @@ def _survey(paths: Sequence[Path], spill: Spill) -> list[list[int]]:
             last_id = int(read_rows(file, "SubhaloID", rows - 1, rows)[0])
         surveys.append([rows, own, last_id, snapshot, leaf - own + 1, last - own + 1])
     return surveys
+
+
+def _snapshot_numbers(tree: TreeFile, spill: Spill) -> list[int]:
+    with open_hdf5(tree.path) as file:
+        blocks = (read_rows(file, "SnapNum", *rows) for rows in row_ranges(tree.rows))
+        return sorted({number for block in blocks for number in np.unique(block).tolist()})
 
 
 def _spill_status(catalog: GroupCatalog, spill: Spill) -> Piece:
@@ -193,8 +217,10 @@ def _spill_status(catalog: GroupCatalog, spill: Spill) -> Piece:
 @dataclass(frozen=True)
 class _Decoder:
     subhalos: Subhalos
-    simulation: Simulation
+    timeline: Timeline
     steps: Steps
+    present: int | None
+    """The position of z = 0 in the timeline, if the trees reach it."""
     options: TngOptions
     names: set[str]
     extra: list[str]
@@ -209,7 +235,14 @@ class _Decoder:
                 return self._decode(rows, path)
 
             batch = tree_batch(
-                block, own, n_rows, self.steps, self.options, path=path, instantaneous=True
+                block,
+                own,
+                n_rows,
+                self.steps,
+                self.options,
+                path=path,
+                instantaneous=True,
+                present=self.present,
             )
         yield batch
 
@@ -221,8 +254,9 @@ class _Decoder:
             assert batch.histories is not None
             if not len(batch.histories["galaxy_id"]):
                 raise SfhdaskError(
-                    f"{file.path} has no subhalo at snapshot {self.steps.last}, where the "
-                    "histories end. Choose another end with --snapshots, or leave the file out."
+                    f"{file.path} has no subhalo at snapshot "
+                    f"{self.timeline.numbers[self.steps.last]}, where the histories end. Choose "
+                    "another end with --snapshots, or leave the file out."
                 )
             histories.append(batch.histories)
         joined = concatenate(histories)
@@ -232,17 +266,16 @@ class _Decoder:
 
     def _decode(self, rows: Columns, path: Path) -> tuple[Links, Columns]:
         ids, snapshot, subfind_id = rows["SubhaloID"], rows["SnapNum"], rows["SubfindID"]
-        redshifts = self.simulation.redshifts
         if snapshot.min() < 0:
             raise broken_link(path, f"a row has the snapshot number {snapshot.min()}")
-        if snapshot.max() >= len(redshifts):
-            raise other_simulation(path, self.simulation)
+        position = self.timeline.positions(snapshot, path)
+        redshift = self.timeline.simulation.redshifts[position]
         if "GroupFirstSub" in rows:
             is_central = rows["GroupFirstSub"] == subfind_id
         else:
             is_central = rows["FirstSubhaloInFOFGroupID"] == ids
         if self.status:
-            final = np.flatnonzero(snapshot == self.steps.last)
+            final = np.flatnonzero(position == self.steps.last)
             status = read_piece(self.status)["status"].take(subfind_id[final], mode="clip")
             is_central[final] = np.where(status & _HOST_FOUND, status & _CENTRAL, is_central[final])
             rows.setdefault("SubhaloFlag", np.ones(len(ids), bool))[
@@ -253,11 +286,11 @@ class _Decoder:
         columns = (
             {"galaxy_id": ids}
             | self.subhalos.tracked(rows, is_central)
-            | self.subhalos.further(rows, snapshot, subfind_id, redshifts[snapshot])
+            | self.subhalos.further(rows, snapshot, subfind_id, redshift)
             | {name: rows[name] for name in self.extra}
         )
         if "FirstSubhaloInFOFGroupID" in rows:
             # SubLink's first subhalo may be one that Subfind calls a satellite.
             first = rows["FirstSubhaloInFOFGroupID"]
             columns["host_id"] = np.where(first == ids, -1, first)
-        return Links(*(rows[name] for name in _LINKS)), columns
+        return Links(ids, position, *(rows[name] for name in _LINKS[2:])), columns
