@@ -6,6 +6,7 @@ from typing import Literal
 import xarray as xr
 
 from sfhdask.errors import MissingVariableError, SfhdaskError, suggest
+from sfhdask.row_index import without_row_index
 from sfhdask.variables import GALAXY, Schema, Variable
 
 Group = Literal["histories", "population"]
@@ -53,6 +54,7 @@ HISTORIES = POPULATION.extended(
     TIME,
     DT,
     Variable("descendant_id", "1", "galaxy_id of the z = 0 descendant, or -1", dtype="int64"),
+    Variable("will_be_disrupted", "1", "its stars end in its descendant's halo", dtype="bool"),
     _history("sfr_main", "Msun/yr", "mean SFR of the main progenitor over the step"),
     _history("sfr_full", "Msun/yr", "mean SFR of all progenitors over the step"),
     _history("sfr_full_uncertainty", "Msun/yr", "shot noise of sfr_full from its star particles"),
@@ -71,19 +73,19 @@ def as_dataset(galaxies: Galaxies, group: Group) -> xr.Dataset:
     """A plain Dataset from a Dataset, a node of a catalogue, or the whole catalogue."""
     if isinstance(galaxies, xr.DataTree):
         if group in galaxies.children:
-            return galaxies.children[group].to_dataset()
+            return without_row_index(galaxies.children[group].to_dataset())
         if galaxies.children:
             raise MissingVariableError(
                 f"The catalogue has no {group}, only {', '.join(galaxies.children)}. "
                 f"Ingest files that hold the {group}."
             )
-        return galaxies.to_dataset()
+        return without_row_index(galaxies.to_dataset())
     if not isinstance(galaxies, xr.Dataset):
         raise SfhdaskError(
             f"Expected an xarray Dataset of {group}, not {type(galaxies).__name__}. "
             "sfhdask.open_catalog opens a store."
         )
-    return galaxies
+    return without_row_index(galaxies)
 
 
 def require(dataset: xr.Dataset, names: Iterable[str], purpose: str) -> None:

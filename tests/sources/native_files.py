@@ -101,12 +101,12 @@ def follow_links(forest, root, ages, *, instantaneous):
 
 
 def follow_descendants(forest, row, snapshot):
-    """The row that this one has become by a snapshot, or -1."""
+    """The row that this one has become by a snapshot, or -1, and whether by way of a disruption."""
+    is_disrupted = False
     while row >= 0 and forest["snapshot"][row] < snapshot:
-        row = (
-            -1 if "disrupted" in forest and forest["disrupted"][row] else forest["descendant"][row]
-        )
-    return row if row >= 0 and forest["snapshot"][row] == snapshot else -1
+        is_disrupted |= "disrupted" in forest and forest["disrupted"][row]
+        row = forest["descendant"][row]
+    return (row, is_disrupted) if row >= 0 and forest["snapshot"][row] == snapshot else (-1, False)
 
 
 def write_lgalaxies_trees(path, forest, dtype, first_id=0, simulation="MRscPlanck1", order=None):

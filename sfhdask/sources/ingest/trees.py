@@ -179,8 +179,7 @@ def tree_batch(
         )
         if present is not None and steps.last < present:
             earlier = _ancestry(read, own.start, links, present, path)
-            found = descendant_ids([*earlier, (links, rows)], steps.last, present)
-            histories["descendant_id"] = found[len(found) - len(histories["galaxy_id"]) :]
+            histories |= descendants(earlier, (links, rows), steps.last, present)
     return Batch(population, histories)
 
 
@@ -205,12 +204,15 @@ def _ancestry(
     return chain
 
 
-def descendant_ids(
-    blocks: Iterable[tuple[Links, Columns]], snapshot: int, present: int
-) -> np.ndarray:
-    """For each row at ``snapshot``, the galaxy at ``present`` whose full history holds it, or -1.
+def descendants(
+    earlier: Iterable[tuple[Links, Columns]],
+    block: tuple[Links, Columns],
+    snapshot: int,
+    present: int,
+) -> Columns:
+    """What each of a block's rows at ``snapshot`` has become at ``present``.
 
-    The blocks are in ID order. Of the later rows, they need those at ``present`` and the pruned.
+    Of the rows before the block, those at ``present`` and the pruned ones are needed, in ID order.
     """
 
     def needed(links: Links, rows: Columns) -> Columns:
@@ -220,15 +222,17 @@ def descendant_ids(
         columns |= {"last": links.last_progenitor, "leaf": links.main_leaf, "pruned": pruned}
         return select(columns, pruned | (links.snapshot == snapshot) | (links.snapshot == present))
 
-    rows = concatenate([needed(*block) for block in blocks])
+    rows = concatenate([needed(*each) for each in (*earlier, block)])
     node, position = rows["node"], np.arange(len(rows["node"]))
     # Depth first, a row can only belong to the last z = 0 galaxy before it.
     owner = np.maximum.accumulate(np.where(rows["snapshot"] == present, position, -1))
     is_inside = (owner >= 0) & (node <= rows["last"][owner])
-    is_cut = rows["pruned"] & (node > rows["leaf"][owner])
-    cut_to = np.maximum.accumulate(np.where(is_cut, rows["last"], -1))
-    found = np.where(is_inside & (node > cut_to), rows["id"][owner], -1)
-    return found[rows["snapshot"] == snapshot]
+    fates = {"descendant_id": np.where(is_inside, rows["id"][owner], -1)}
+    if block[0].pruned is not None:
+        is_cut = rows["pruned"] & (node > rows["leaf"][owner])
+        cut_to = np.maximum.accumulate(np.where(is_cut, rows["last"], -1))
+        fates["will_be_disrupted"] = is_inside & (node <= cut_to)
+    return select(fates, (rows["snapshot"] == snapshot) & (node >= block[0].node[0]))
 
 
 def are_disjoint(spans: Iterable[tuple[float, float]]) -> bool:

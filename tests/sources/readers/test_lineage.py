@@ -61,7 +61,11 @@ def test_early_histories_and_their_descendants(
 
     histories, rows = catalog["histories"], np.flatnonzero(forest["snapshot"] == 45)
     assert histories.galaxy_id.values.tolist() == ids[rows].tolist()
-    ends = np.array([mock.follow_descendants(forest, row, present) for row in rows])
+    ends, is_lost = np.array([mock.follow_descendants(forest, row, present) for row in rows]).T
+    if disrupted:
+        assert "will_be_disrupted" not in histories
+    else:
+        assert is_lost.any() and histories.will_be_disrupted.values.tolist() == is_lost.tolist()
     assert len(set(ends)) > 3 and -1 in ends
     assert histories.descendant_id.values.tolist() == np.where(ends < 0, -1, ids[ends]).tolist()
     walks = [mock.follow_links(forest, row, np.arange(46), instantaneous=False) for row in rows]
@@ -110,9 +114,8 @@ def test_real_descendants_hold_their_progenitors_stars(
         ingest(format, real_data / folder, only="histories", snapshots=span, **options)["histories"]
         for span in (f"{first}:{last}", f"{first}:")
     )
-    summed = (
-        early.sfr_full.astype(float).groupby(early.descendant_id).sum().drop_sel(descendant_id=-1)
-    )
+    early = early.isel(galaxy=~early.will_be_disrupted & (early.descendant_id >= 0))
+    summed = early.sfr_full.astype(float).groupby(early.descendant_id).sum()
     own = late.set_index(galaxy="galaxy_id").sfr_full.sel(galaxy=summed.descendant_id)
     own = own.isel(time=slice(early.sizes["time"]))
     # Only a branch that skips the early snapshot is missing from the sum.

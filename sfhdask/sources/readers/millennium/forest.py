@@ -10,7 +10,7 @@ from sfhdask.errors import SfhdaskError
 from sfhdask.sources.ingest.files import listing
 from sfhdask.sources.ingest.options import IngestOptions
 from sfhdask.sources.ingest.source import LEAVE_OUT, Batch
-from sfhdask.sources.ingest.trees import Links, descendant_ids, walk_trees
+from sfhdask.sources.ingest.trees import Links, descendants, walk_trees
 from sfhdask.sources.simulation import Steps
 from sfhdask.sources.tables.mapping import Mapping
 from sfhdask.store.pieces import Columns, read_piece
@@ -149,8 +149,7 @@ class SortedDump:
             del histories["sfr_full"]
         if self.present is not None:
             earlier = self._back_to_present(index)
-            found = descendant_ids([*earlier, (_links(rows), rows)], steps.last, self.present)
-            histories["descendant_id"] = found[len(found) - len(histories["galaxy_id"]) :]
+            histories |= descendants(earlier, (_links(rows), rows), steps.last, self.present)
         return histories
 
     def _back_to_present(self, index: int) -> list[tuple[Links, Columns]]:

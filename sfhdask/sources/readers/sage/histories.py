@@ -58,23 +58,26 @@ class _TreeShare:
             for snapshot, table in {**self.tables, **self.later}.items()
         }
         start, stop = spans[self.steps.last]
-        ahead = {"descendant_id": self._descendants(spans)} if self.later else {}
+        ahead = self._descendants(spans) if self.later else {}
         # A tree too large to trace at once is read again for each share of its galaxies.
         for low, high in row_ranges(stop - start, 2 * _FINAL_GALAXIES) or [(0, 0)]:
             known = {name: values[low:high] for name, values in ahead.items()}
             yield from self._trace(spans, range(low, high), known)
 
-    def _descendants(self, spans: Mapping[int, tuple[int, int]]) -> np.ndarray:
-        """The index at z = 0 of each galaxy at the histories' end, or -1."""
-        lineage, present = _Lineage(self.options.disrupted), max(self.later)
+    def _descendants(self, spans: Mapping[int, tuple[int, int]]) -> Columns:
+        """What each galaxy at the histories' end has become at z = 0."""
+        everyone, intact, present = _Lineage(True), _Lineage(False), max(self.later)
         rows = _linked_rows(self.later[present], set(), present, spans[present])
         indices = np.append(rows["GalaxyIndex"], -1)
-        lineage.begin(present, rows, range(len(indices) - 1))
+        for lineage in everyone, intact:
+            lineage.begin(present, rows, range(len(indices) - 1))
         for snapshot in range(present - 1, self.steps.last - 1, -1):
             table = self.later.get(snapshot) or self.tables[snapshot]
             rows = _linked_rows(table, set(), snapshot, spans[snapshot])
-            galaxy, _ = lineage.follow(snapshot, rows, table)
-        return indices[galaxy]
+            galaxy, _ = everyone.follow(snapshot, rows, table)
+            holder, _ = intact.follow(snapshot, rows, table)
+        fates = {"descendant_id": indices[galaxy]}
+        return fates if self.options.disrupted else fates | {"will_be_disrupted": holder != galaxy}
 
     def _trace(
         self, spans: Mapping[int, tuple[int, int]], traced: range, known: Columns
