@@ -7,10 +7,12 @@ import xarray as xr
 from sfhdask.catalog.row_counts import RowCounts
 from sfhdask.compute.passes import finish, together
 from sfhdask.compute.reduction import CHUNK_ROWS
+from sfhdask.errors import SfhdaskError
 from sfhdask.store.array import CheckedArray
 from sfhdask.store.location import PathLike, locate
 from sfhdask.store.output import Output
 from sfhdask.store.reading import open_store
+from sfhdask.store.record import read_record
 from sfhdask.variables import GALAXY
 
 _CHUNK_VALUES = 2**24  # of one history variable: 64 MiB in float32
@@ -43,6 +45,25 @@ def _count_rows(url: str, group: xr.DataTree) -> RowCounts:
     redshift = CheckedArray(f"{url}/redshift", every_chunk_written=False)
     starts = range(0, redshift.shape[0], redshift.chunks[0])
     return sum((RowCounts.of(redshift.read_chunk(i)) for i in range(len(starts))), RowCounts())
+
+
+def check_holds_nothing_real(url: str) -> None:
+    """Before a mock, or the results of one, may replace a store."""
+    record = read_record(url)
+    if record is None:
+        return
+    if record.kind == "catalog":
+        recipes = (group.recipe for group in record.groups.values() if group.recipe)
+        is_mock = all(recipe.get("source_format") == "mock" for recipe in recipes)
+    else:
+        is_mock = all(
+            group.get("is_mock") for group in record.notes.get("descriptions", {}).values()
+        )
+    if not is_mock:
+        raise SfhdaskError(
+            f"{url} is not from a mock, and mock data never replace real data. Choose another "
+            "output. To analyse a real catalogue, give its path in place of the call to write_mock."
+        )
 
 
 def default_chunk_rows(n_steps: int = 1) -> int:

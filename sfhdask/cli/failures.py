@@ -53,5 +53,7 @@ def _describe(error: OSError) -> str:
 
 
 def _fail(message: str, code: int = 1) -> None:
-    print(message, file=sys.stderr)
+    from sfhdask.store.location import without_secrets  # fsspec would slow the help down
+
+    print(without_secrets(message), file=sys.stderr)
     raise typer.Exit(code)

@@ -86,6 +86,14 @@ class Job(Options):
             self.options[name] = validated(model, table, within=("options", name), context=context)
         return self
 
+    @model_validator(mode="after")
+    def _apart_from_the_catalog(self) -> Self:
+        if f"{self.out}/".startswith(f"{self.catalog}/"):
+            raise SfhdaskError(
+                f"The results would be inside the catalogue {self.catalog}. Choose another out."
+            )
+        return self
+
     @property
     def chosen_steps(self) -> list[str]:
         """Those named, or else the default ones and any that has options."""

@@ -8,7 +8,8 @@ from importlib.resources import files
 import xarray as xr
 
 from sfhdask.catalog.description import Description
-from sfhdask.store.location import PathLike
+from sfhdask.row_index import without_row_index
+from sfhdask.store.location import PathLike, locate
 from sfhdask.store.reading import open_store
 from sfhdask.store.record import read_record
 from sfhdask.store.results import results_url
@@ -65,8 +66,13 @@ def info(store: PathLike | xr.DataTree) -> Overview:
     return Overview(list(_parts(tree)))
 
 
+def store_url(path: PathLike) -> str:
+    """The store that a path names, or else the results in that folder."""
+    return locate(path) if read_record(locate(path)) else results_url(path)
+
+
 def open_any(path: PathLike) -> xr.DataTree:
-    url = results_url(path)
+    url = store_url(path)
     record = read_record(url)
     return open_store(url, record.kind if record else "catalog")
 
@@ -79,7 +85,7 @@ def labelled(label: str, text: str, width: int) -> str:
 def _parts(tree: xr.DataTree) -> Iterator[Section]:
     said: dict[str, str] = {}
     for node in filter(lambda node: node.has_data, tree.subtree):
-        dataset, group = node.to_dataset(), node.path.lstrip("/")
+        dataset, group = without_row_index(node.to_dataset()), node.path.lstrip("/")
         known = Description.from_attrs(dataset.attrs)
         origin = known.facts() if known.source_format or known.is_mock else {}
         facts = {label: text for label, text in origin.items() if said.get(label) != text}

@@ -70,7 +70,10 @@ class Plan:
         return [s for s in self.steps if s.takes_sample and s.group in self.catalog.children]
 
     def resolved_job(self) -> dict[str, Any]:
-        """The job with its defaults filled in, in the form of a job file."""
+        """The job with its defaults filled in, as in a job file.
+
+        The cluster is left out: it decides no result, and its prologue may hold credentials.
+        """
         kept = {"catalog", "out", "ingest", "seed", "min_stellar_mass", "where", "region"}
         specs = self.job.samples or {DEFAULT_SAMPLE: JobSample()}
         return self.job.model_dump(mode="json", include=kept, exclude_none=True) | {
@@ -79,7 +82,6 @@ class Plan:
                 name: spec.given | {"history": self.histories[name]} for name, spec in specs.items()
             },
             "options": {step.name: self._options(step.name) for step in self.steps},
-            "cluster": self.job.cluster.model_dump(exclude_unset=True, exclude_none=True),
         }
 
     def recipes(self) -> dict[str, Recipe]:

@@ -2,13 +2,17 @@
 
 import contextlib
 import glob
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
 from sfhdask.catalog.schema import History
+from sfhdask.catalog.store import check_holds_nothing_real
+from sfhdask.compute.interrupts import interruptible
 from sfhdask.compute.passes import finish
 from sfhdask.compute.progress import current_client
 from sfhdask.errors import SfhdaskError
@@ -17,12 +21,12 @@ from sfhdask.pipeline.execution import Execution
 from sfhdask.pipeline.job import Job, load_job
 from sfhdask.pipeline.overview import labelled
 from sfhdask.pipeline.plan import Plan
-from sfhdask.store.files import OUR_PAGE, REPORT, holds_ours
-from sfhdask.store.location import PathLike, filesystem
+from sfhdask.pipeline.steps import STEPS
+from sfhdask.store.files import OUR_PAGE, REPORT, as_json, holds_ours, write_bytes
+from sfhdask.store.location import PathLike, filesystem, without_secrets
 from sfhdask.store.lock import locked
-from sfhdask.store.output import Output, OutputExistsError
+from sfhdask.store.output import Output, OutputExistsError, check_outside_stores
 from sfhdask.store.results import RESULTS, open_results, sample_lines
-from sfhdask.store.writing import as_json
 from sfhdask.variables import GALAXY
 
 PERFORMANCE_REPORT = "performance.html"
@@ -30,6 +34,7 @@ _ROWS_OF_A_SHORT_RUN = 4_000_000  # it ends before anyone has opened a dashboard
 _OUR_PERFORMANCE_REPORT = b"<title>Dask Performance Report</title>"
 
 
+@interruptible()
 def run(
     source: PathLike,
     *,
@@ -61,7 +66,8 @@ def run(
     Examples
     --------
     >>> results = sfhdask.run("mock.zarr", out="fits", steps="quenching")
-      quenching ...
+    <BLANKLINE>
+    Whole catalogue: ...
     >>> list(results.children)
     ['quenching']
     """
@@ -75,6 +81,8 @@ def run(
         scheduler=scheduler,
         **keys,
     )
+    url = f"{job.out}/{RESULTS}"
+    check_outside_stores(url)
     client = None if workers or scheduler or keys.get("cluster") else current_client()
     with contextlib.ExitStack() as stack:
         # Otherwise the cluster starts later, so that no mistake comes to light only after a queue.
@@ -83,13 +91,15 @@ def run(
         if job.ingest:
             job.ingest.write(job.catalog, overwrite=overwrite)
         plan = Plan(job)
-        lock = stack.enter_context(locked(f"{job.out}/{RESULTS}"))
+        lock = stack.enter_context(locked(url))
+        if any(group.attrs.get("is_mock") for group in plan.catalog.children.values()):
+            check_holds_nothing_real(url)
         output = Output(
             lock, "results", plan.recipes(), premises=plan.premises(), overwrite=overwrite
         )
         _store_and_report(plan, output, client)
     results = open_results(job.out)
-    print(f"{summary(results)}\nResults: {output.url}\nReport:  {job.out}/{REPORT}")
+    print(without_secrets(f"{summary(results)}\nResults: {url}\nReport:  {job.out}/{REPORT}"))
     return results
 
 
@@ -105,7 +115,8 @@ def _store_and_report(plan: Plan, output: Output, client: Any) -> None:
         if not output.is_complete:
             # The report goes when the results change, so that its absence marks work left to do.
             output.derived_files = [report] if has_report else []
-            finish(Execution(plan, output).passes())
+            with output.tidying_after_refusal():
+                finish(Execution(plan, output).passes())
             if as_json(plan.premises()) != output.premises:
                 raise SfhdaskError(
                     f"{job.catalog} changed during the run, so the results are left unfinished. "
@@ -133,20 +144,39 @@ def _cluster(job: Job, client: Any, is_long: bool) -> Iterator[None]:
         if client is None:
             stack.enter_context(working_on(settings, is_long=is_long))
         if settings.performance_report:
-            import distributed
-
-            stack.enter_context(distributed.performance_report(page, mode="inline"))
+            stack.enter_context(_performance_report(page))
         yield
 
 
+@contextlib.contextmanager
+def _performance_report(url: str) -> Iterator[None]:
+    """Dask would write it in place, and take "::" in its name for a chain of URLs."""
+    import distributed
+
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder, PERFORMANCE_REPORT)
+        with distributed.performance_report(str(draft), mode="inline"):
+            yield
+        write_bytes(url, draft.read_bytes())
+
+
 def summary(results: xr.DataTree) -> str:
-    """Each sample, and under it what each of its steps found, or why it was skipped."""
+    """Each sample, and under it what each of its steps found, or why it was skipped.
+
+    Steps that cover every history come first, so that a heading has one number of galaxies.
+    """
     notes, lines = results.attrs, []
     texts, reasons = dict(notes["summaries"]), dict(notes.get("skipped", {}))
+    of_all = {s.name for s in STEPS.values() if s.group == "histories" and not s.takes_sample}
     for name, sample in notes["samples"].items():
+        width, skipped = max(map(len, sample["groups"])) + 4, defaultdict(list)
+        whole = {s: texts.pop(g) for s, g in sample["groups"].items() if s in of_all and g in texts}
+        if whole:
+            count = notes["galaxies"]["histories"]
+            lines.append(f"\nWhole catalogue: {count:,} {sample['history']} histories")
+            lines += [labelled(step, text, width) for step, text in whole.items()]
         if contents := sample_lines(sample):
             lines.append(f"\nSample {name}: {'; '.join(contents)}")
-        width, skipped = max(map(len, sample["groups"])) + 4, defaultdict(list)
         for step, group in sample["groups"].items():  # a shared step is under its first sample only
             if group in reasons:
                 skipped[reasons.pop(group)].append(step)

@@ -1,6 +1,7 @@
 """Read and write a store's files whole."""
 
 import contextlib
+import glob
 import io
 import json
 import re
@@ -12,13 +13,14 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from sfhdask.errors import SfhdaskError
-from sfhdask.store.location import filesystem, is_local
+from sfhdask.store.location import filesystem, is_local, without_secrets
 
 METADATA = "zarr.json"
 REPORT = "report.html"
 OUR_PAGE = b'<meta name="generator" content="sfhdask'
 PARTIAL = re.compile(r".+\.[0-9a-f]{32}\.partial")
 """The name of a file that is being written, by this module or by Zarr."""
+_REMOVALS = 5
 
 
 def read_bytes(url: str) -> np.ndarray:
@@ -31,7 +33,19 @@ def read_bytes(url: str) -> np.ndarray:
 
 @contextlib.contextmanager
 def replacing(url: str) -> Iterator[BinaryIO]:
-    """A file to write, which takes its name only when it is whole."""
+    """A user's file, written whole. What a killed attempt left of it is removed."""
+    if is_local(url):
+        path = Path(url)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for earlier in path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 32}.partial"):
+            earlier.unlink(missing_ok=True)
+    with appearing_whole(url) as file:
+        yield file
+
+
+@contextlib.contextmanager
+def appearing_whole(url: str) -> Iterator[BinaryIO]:
+    """A file to write, in a folder that exists, which takes its name only when it is whole."""
     if not is_local(url):  # an upload appears whole or not at all
         content = io.BytesIO()
         yield content
@@ -40,7 +54,6 @@ def replacing(url: str) -> Iterator[BinaryIO]:
         return
     partial = Path(f"{url}.{uuid.uuid4().hex}.partial")
     try:
-        partial.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("xb") as file:
             yield file
         partial.replace(url)
@@ -53,7 +66,9 @@ def replacing(url: str) -> Iterator[BinaryIO]:
 
 
 def write_bytes(url: str, *parts: bytes) -> None:
-    with replacing(url) as file:
+    if is_local(url):
+        Path(url).parent.mkdir(parents=True, exist_ok=True)
+    with appearing_whole(url) as file:
         file.writelines(parts)
 
 
@@ -75,6 +90,33 @@ def remove_partial_files(url: str) -> None:
     for file in fs.find(path) if is_local(url) else ():
         if PARTIAL.fullmatch(file.rsplit("/", 1)[1]):
             Path(file).unlink(missing_ok=True)
+
+
+def remove_working_files(store: str) -> None:
+    """Remove ``STORE.work``, unless it holds someone else's files."""
+    fs, work = filesystem(f"{store}.work")
+    for _ in range(_REMOVALS):  # after an error, a cluster's last tasks may still be writing there
+        with contextlib.suppress(OSError):
+            for folder in fs.ls(work, detail=False):
+                if re.fullmatch("[0-9a-f]{16}", folder.rsplit("/", 1)[1]):
+                    fs.rm(folder, recursive=True)
+            fs.rmdir(work)
+        if not fs.exists(work):
+            return
+
+
+def as_json(value: Any) -> Any:
+    """The value as it is recorded: lists for tuples, plain numbers, and URLs without secrets."""
+    text = json.dumps(value, default=lambda array: array.tolist())
+    return _public(json.loads(text)) if "://" in text else json.loads(text)
+
+
+def _public(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_public(key): _public(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_public(item) for item in value]
+    return without_secrets(value) if isinstance(value, str) else value
 
 
 def read_metadata(url: str) -> dict[str, Any]:

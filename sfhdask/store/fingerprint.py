@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from sfhdask.store.array import CHECKSUM_BYTES, CheckedArray
+from sfhdask.store.array import CheckedArray
 from sfhdask.store.digest import digest
 from sfhdask.store.location import filesystem
+from sfhdask.store.manifest import read_manifest
 from sfhdask.store.reading import open_group
 from sfhdask.store.record import GroupRecord
 
@@ -13,15 +14,12 @@ _NOT_CONTENT = ("sfhdask_version", "format_version", "source_files")
 
 def array_digest(url: str) -> str:
     """Of the checksums that end an array's chunks."""
-    fs, path = filesystem(url)
-    files = [f"{path}/{key}" for key in CheckedArray(url).chunk_keys()]
-    ends = fs.cat_ranges(files, -CHECKSUM_BYTES, [None] * len(files), on_error="raise")
-    return digest([end.hex() for end in ends])
+    return digest(list(CheckedArray(url).checksums().values()))
 
 
 def fingerprints(url: str, name: str, group: GroupRecord) -> dict[str, Any]:
     """A digest of a group's attributes and of each variable, which copying or mending keeps."""
-    dataset = open_group(url, name, group.variables)
+    dataset = open_group(url, name, group.variables, group.attributes)
     attrs = {key: value for key, value in dataset.attrs.items() if key not in _NOT_CONTENT}
     found = {}
     for variable in map(str, dataset.variables):
@@ -30,7 +28,9 @@ def fingerprints(url: str, name: str, group: GroupRecord) -> dict[str, Any]:
             value = array_digest(location)
             if value != group.digests.get(variable):  # edited since, unless it is damaged
                 CheckedArray(location).verify()
-        else:  # added by the user, so perhaps without checksums
+        elif read_manifest(location):
+            value = array_digest(location)
+        else:  # added by another program, so perhaps without checksums
             fs, path = filesystem(location)
             value = digest([fs.ukey(file) for file in fs.find(path)])
         found[variable] = value

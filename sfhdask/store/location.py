@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,10 @@ from fsspec.implementations.local import LocalFileSystem
 from sfhdask.errors import SfhdaskError
 
 PathLike = str | os.PathLike[str]
+
+_PASSWORD = re.compile(r"(://[^/\s:@]*):(?!\d*/)[^\s]*@")
+_WEB_LOGIN = re.compile(r"(https?://)[^/\s]*@")  # a token often stands in for the name
+_QUERY = re.compile(r"(://[^\s?]*)\?[^\s=]+=\S*")
 
 
 def filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
@@ -30,6 +35,13 @@ def locate(path: PathLike) -> str:
         raise SfhdaskError(f"Give a path or URL here, and not a {type(path).__name__}.")
     text = os.fspath(path).removeprefix("file://")
     return Path(text).expanduser().resolve().as_posix() if is_local(text) else text.rstrip("/")
+
+
+def without_secrets(text: str) -> str:
+    """Any text, less the passwords and signatures of the URLs in it."""
+    if "://" not in text:
+        return text
+    return _QUERY.sub(r"\1", _WEB_LOGIN.sub(r"\1", _PASSWORD.sub(r"\1@", text)))
 
 
 @contextlib.contextmanager

@@ -1,23 +1,36 @@
 """An output store: refuse to clobber it, resume it, or replace it, and mark it complete last."""
 
 import contextlib
-import re
+import warnings
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
-from sfhdask.compute.passes import Passes, finish, together
-from sfhdask.errors import DamagedStoreError, SfhdaskError
+from sfhdask.compute.passes import LostClusterError, Passes, finish, together
+from sfhdask.errors import DamagedStoreError, SfhdaskError, SfhdaskWarning, as_asked
+from sfhdask.row_index import without_row_index
+from sfhdask.store.array import remove_array
+from sfhdask.store.differences import group_differences
 from sfhdask.store.digest import digest
-from sfhdask.store.files import OUR_PAGE, PARTIAL, holds_ours, remove_metadata, remove_partial_files
+from sfhdask.store.files import (
+    OUR_PAGE,
+    PARTIAL,
+    as_json,
+    holds_ours,
+    remove_metadata,
+    remove_partial_files,
+    remove_working_files,
+)
 from sfhdask.store.fingerprint import array_digest, changed_variables
-from sfhdask.store.location import PathLike, filesystem, locate
+from sfhdask.store.location import PathLike, filesystem, is_local, locate
 from sfhdask.store.lock import Lock, locked
-from sfhdask.store.reading import open_group
+from sfhdask.store.manifest import read_manifest
+from sfhdask.store.reading import array_names, open_group
 from sfhdask.store.record import GroupRecord, Kind, Recipe, Record, read_record
-from sfhdask.store.writing import as_json, damaged_chunks, write_group
-from sfhdask.variables import GALAXY
+from sfhdask.store.users_arrays import misfits, rows_digest, set_aside
+from sfhdask.store.writing import write_group
 from sfhdask.version import __version__
 
 _VERSION = "sfhdask_version"
@@ -33,9 +46,19 @@ class OutputExistsError(SfhdaskError):
 
     def __str__(self) -> str:
         state = f"was made with {self.change}" if self.change else "is complete"
-        return (
+        return as_asked(
             f"{self.url} already exists, and {state}. "
             "Choose another output, or replace this one with --overwrite."
+        )
+
+
+class EditedStoreError(OutputExistsError):
+    """The store is damaged, and mending it would undo a user's edit."""
+
+    def __str__(self) -> str:
+        return as_asked(
+            f"{self.url} is damaged: {self.change}, and mending would undo that edit. Restore the "
+            "damaged files from a copy, or give --overwrite to write the store afresh."
         )
 
 
@@ -54,6 +77,7 @@ def claim(
     before the first write, so input that fails earlier costs the old store nothing. A ``page`` is
     drawn from the store afterwards, so without it there is work left to do.
     """
+    check_outside_stores(locate(path))
     with locked(locate(path)) as lock:
         output = Output(lock, kind, recipes, overwrite=overwrite)
         output.find_pending()
@@ -61,13 +85,17 @@ def claim(
             output.derived_files = [page]
         if output.is_complete and (output.derived_files or not page):
             raise OutputExistsError(output.url)
-        try:
+        with output.tidying_after_refusal():
             yield output
-        except SfhdaskError:
-            if not output.has_begun:
-                output.remove_scratch()
-            raise
         output.complete()
+
+
+def check_outside_stores(url: str) -> None:
+    for folder in Path(url).parents if is_local(url) else ():
+        if record := read_record(folder.as_posix()):
+            raise SfhdaskError(
+                f"{url} would be inside the {record.kind} store {folder}. Choose another output."
+            )
 
 
 class Output:
@@ -92,6 +120,7 @@ class Output:
         """Made from the store as it stands, and so removed before it changes."""
         self.has_begun = False
         self._lock = lock
+        self._mended: list[str] = []
         self.premises = as_json(premises or {})
         self._recipes = _as_recorded(recipes)
         self._record = _own_record(self.url, kind)
@@ -120,13 +149,26 @@ class Output:
         self.pending = [name for name in self._recipes if not intact[name]]
         if self._is_older and not (self._replacing or self.is_complete):
             raise OutputExistsError(self.url, "an earlier sfhdask, so this one cannot mend it")
+        if self._mended:
+            more = f", and {len(self._mended) - 1:,} more" if self._mended[1:] else ""
+            text = f"Putting back what was first written, since {self._mended[0]}{more}."
+            warnings.warn(text, SfhdaskWarning, stacklevel=1)
 
     def write(self, name: str, dataset: xr.Dataset) -> Passes[None]:
+        dataset = without_row_index(dataset)
         self._begin()
         resume = bool(self._record.groups[name].variables)
         group = GroupRecord(self._recipes[name], [str(n) for n in dataset.variables])
+        location, earlier = f"{self.url}/{name}", self._record.replaced.get(name)
+        if earlier:
+            clashing = misfits(location, earlier["arrays"], dataset)
+            set_aside(self.url, name, clashing)
+            earlier["arrays"] = [array for array in earlier["arrays"] if array not in clashing]
         self._note(name, group)
-        yield from write_group(self.url, name, dataset, resume=resume)
+        group.attributes = yield from write_group(self.url, name, dataset, resume=resume)
+        if earlier and earlier["rows"] not in (None, rows_digest(location)):
+            set_aside(self.url, name, earlier["arrays"])
+        self._record.replaced.pop(name, None)
         if self._record.kind == "catalog":
             group.digests = {v: array_digest(f"{self.url}/{name}/{v}") for v in group.variables}
         group.finished = True
@@ -139,7 +181,8 @@ class Output:
 
     def read(self, name: str) -> xr.Dataset:
         """Open a finished group, whether or not the store is complete."""
-        return open_group(self.url, name, self._record.groups[name].variables)
+        group = self._record.groups[name]
+        return open_group(self.url, name, group.variables, group.attributes)
 
     def scratch(self, name: str) -> str:
         """A folder for a group's working files, which lasts until the store is complete."""
@@ -151,30 +194,44 @@ class Output:
         assert all(groups[name].finished or groups[name].skipped for name in self._recipes)
         for name in [n for n, group in groups.items() if not (group.finished or group.skipped)]:
             self._remove(name)  # begun by an earlier command, and not asked of this one
-        self.remove_scratch()
+        for name, earlier in self._record.replaced.items():  # groups that are no more
+            set_aside(self.url, name, earlier["arrays"])
+        self._record.replaced = {}
+        remove_working_files(self.url)
         remove_partial_files(self.url)
         self._record.notes |= as_json(self.notes)
         self._record.complete = True
         self._save()
 
-    def remove_scratch(self) -> None:
-        fs, work = filesystem(f"{self.url}.work")
-        with contextlib.suppress(OSError):  # absent, or holding someone else's files
-            for folder in fs.ls(work, detail=False):
-                if re.fullmatch("[0-9a-f]{16}", folder.rsplit("/", 1)[1]):
-                    fs.rm(folder, recursive=True)
-            fs.rmdir(work)
+    @contextlib.contextmanager
+    def tidying_after_refusal(self) -> Iterator[None]:
+        """Working files are worth keeping only if the same command can go on to succeed."""
+        try:
+            yield
+        except (SfhdaskError, FileNotFoundError, PermissionError, IsADirectoryError) as error:
+            can_resume = isinstance(error, LostClusterError | DamagedStoreError)
+            if not (can_resume or self.has_begun):
+                remove_working_files(self.url)
+            raise
 
     def _is_intact(self, name: str) -> Passes[bool]:
         group = self._record.groups.get(name)
         if self._replacing or group is None or group.recipe is None or not group.finished:
             return False
-        try:
-            stored = self.read(name)
-        except DamagedStoreError:
-            return False
-        lazy = [variable for variable in group.variables if GALAXY in stored[variable].dims]
-        return not (lazy and (yield damaged_chunks(f"{self.url}/{name}", lazy)))
+        location = f"{self.url}/{name}"
+        found = yield from group_differences(location, group, names=group.variables)
+        damage = [d.text for d in found if d.kind == "damage"]
+        if not damage:
+            return True
+        edits = [d.text for d in found if d.kind == "edit"] + [
+            f"{location}/{variable} has been replaced"
+            for variable in group.variables
+            if (manifest := read_manifest(f"{location}/{variable}")) and manifest.is_users
+        ]
+        if edits:
+            raise EditedStoreError(self.url, f"{damage[0]}. But {edits[0]}")
+        self._mended += damage
+        return False
 
     def _begin(self) -> None:
         if self.has_begun:
@@ -186,7 +243,11 @@ class Output:
         groups = self._record.groups
         if self._replacing:
             self._record.notes, self._record.premises = {}, {}
-            for group in groups.values():
+            for name, group in groups.items():
+                location = f"{self.url}/{name}"
+                users = [array for array in array_names(location) if array not in group.variables]
+                if users and name not in self._record.replaced:
+                    self._record.replaced[name] = {"arrays": users, "rows": rows_digest(location)}
                 group.recipe = None
         self._record.premises = _merged(self._record.premises, self.premises)
         self._record.notes |= as_json(self.notes)
@@ -210,8 +271,7 @@ class Output:
         fs, root = filesystem(self.url)
         remove_metadata(f"{self.url}/{name}")
         for variable in self._record.groups.pop(name).variables:
-            with contextlib.suppress(FileNotFoundError):
-                fs.rm(f"{root}/{name}/{variable}", recursive=True)
+            remove_array(f"{self.url}/{name}/{variable}")
         while name and not any(other.startswith(f"{name}/") for other in self._record.groups):
             remove_metadata(f"{self.url}/{name}")
             with contextlib.suppress(OSError):

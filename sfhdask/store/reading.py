@@ -1,7 +1,8 @@
 """Open stores lazily, so that a missing or corrupt chunk is an error and never a fill value."""
 
+import copy
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import dask.array as da
@@ -9,9 +10,10 @@ import numpy as np
 import xarray as xr
 
 from sfhdask.errors import SfhdaskError
-from sfhdask.store.array import CheckedArray, damaged, reporting_damage
+from sfhdask.store.array import CheckedArray, missing_chunk, reporting_damage
 from sfhdask.store.files import METADATA, read_metadata
 from sfhdask.store.location import PathLike, filesystem, locate
+from sfhdask.store.manifest import MANIFEST
 from sfhdask.store.record import Kind, Record, read_record
 from sfhdask.variables import GALAXY
 
@@ -27,7 +29,7 @@ def open_store(path: PathLike, kind: Kind) -> xr.DataTree:
     url = locate(path)
     record = finished_record(url, kind)
     groups = {
-        name: open_group(url, name, group.variables)
+        name: open_group(url, name, group.variables, group.attributes)
         for name, group in record.groups.items()
         if group.finished
     }
@@ -54,28 +56,46 @@ def finished_record(url: str, kind: Kind) -> Record:
     return record
 
 
-def open_group(url: str, group: str, written: Collection[str]) -> xr.Dataset:
+def open_group(
+    url: str, group: str, written: Collection[str], described: Mapping[str, Any] | None = None
+) -> xr.Dataset:
     """Open a group that holds the ``written`` variables, and any that a user has added since.
 
-    Per-galaxy variables are lazy. The rest are small, and are read at once.
+    Per-galaxy variables are lazy. The rest are small, and are read at once. ``described`` is the
+    record's copy of the attributes, which xarray erases when it adds a variable.
     """
     location = f"{url}/{group}"
     with reporting_damage(location):
         attrs: dict[str, Any] = read_metadata(location)["attributes"]
+    attrs = copy.deepcopy(dict(described or {})) | attrs
+    if written and "format_version" not in attrs:
+        raise SfhdaskError(
+            f"{location} has lost its attributes, which to_zarr(mode='a') erases, so its "
+            "cosmology, volume and source are unknown. Write the store again with --overwrite, "
+            "which keeps the variables that you added."
+        )
     fs, path = filesystem(location)
     files = {file.removeprefix(f"{path}/") for file in fs.find(path)}
     present = {file.split("/")[0] for file in files if file.split("/")[1:] == [METADATA]}
     variables = {}
     for name in [*written, *sorted(present.difference(written))]:
-        array = CheckedArray(f"{location}/{name}", every_chunk_written=name in written)
+        is_ours = name in written or f"{name}/{MANIFEST}" in files
+        array = CheckedArray(f"{location}/{name}", every_chunk_written=is_ours)
         for key in array.chunk_keys():
             if f"{name}/{key}" not in files:
-                raise damaged(f"{location}/{name}/{key}", "is missing")
+                raise missing_chunk(f"{location}/{name}/{key}")
         variables[name] = _as_variable(array)
     labels = [attrs, *(variable.attrs for variable in variables.values())]
     coordinates = {name for label in labels for name in label.pop("coordinates", "").split()}
     with reporting_damage(location):
         return xr.Dataset(variables, attrs=attrs).set_coords(sorted(coordinates))
+
+
+def array_names(location: str) -> list[str]:
+    """Of every array in a group's folder, whoever wrote it."""
+    fs, path = filesystem(location)
+    files = [file.removeprefix(f"{path}/").split("/") for file in fs.find(path, maxdepth=2)]
+    return sorted(parts[0] for parts in files if parts[1:] == [METADATA])
 
 
 def _as_variable(array: CheckedArray) -> xr.Variable:

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from sfhdask.errors import DamagedStoreError, SfhdaskError
-from sfhdask.store.files import read_metadata, write_group_metadata
+from sfhdask.store.files import as_json, read_metadata, write_group_metadata
 from sfhdask.store.location import filesystem, reaching
 from sfhdask.store.version_1 import upgraded_record
 
@@ -22,6 +22,7 @@ class GroupRecord:
     finished: bool = False
     skipped: str | None = None  # why there is no such group
     digests: dict[str, str] = field(default_factory=dict)  # of a catalogue's variables, as written
+    attributes: dict[str, Any] | None = None  # a copy, as xarray erases a group's own so easily
 
 
 @dataclass
@@ -32,6 +33,8 @@ class Record:
     groups: dict[str, GroupRecord] = field(default_factory=dict)
     premises: dict[str, Any] = field(default_factory=dict)  # what all the groups must agree on
     notes: dict[str, Any] = field(default_factory=dict)
+    replaced: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each group that is being written afresh, its user's arrays and the rows they were for."""
 
     def save(self, url: str) -> None:
         """Replace the root metadata. Only a complete store has a consolidated copy of the rest."""
@@ -40,7 +43,9 @@ class Record:
         except FileNotFoundError:
             attributes = {}
         self.format_version = FORMAT_VERSION
-        write_group_metadata(url, attributes | {"sfhdask": asdict(self)}, consolidate=self.complete)
+        write_group_metadata(
+            url, attributes | {"sfhdask": as_json(asdict(self))}, consolidate=self.complete
+        )
 
 
 def read_record(url: str) -> Record | None:

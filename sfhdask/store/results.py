@@ -28,7 +28,8 @@ def open_results(path: PathLike, *, sample: str | None = None) -> xr.DataTree:
     Examples
     --------
     >>> _ = sfhdask.run("mock.zarr", out="fits", steps="quenching")
-      quenching ...
+    <BLANKLINE>
+    Whole catalogue: ...
     >>> list(sfhdask.open_results("fits").children)
     ['quenching']
     """

@@ -14,7 +14,7 @@ import numpy as np
 from sfhdask.compute.passes import compute
 from sfhdask.compute.reduction import Reduction, add
 from sfhdask.errors import DamagedStoreError, SfhdaskError
-from sfhdask.store.files import replacing, write_bytes
+from sfhdask.store.files import appearing_whole, write_bytes
 from sfhdask.store.location import PathLike, filesystem, locate
 from sfhdask.store.pieces import Columns, Piece, is_intact, read_piece, write_piece
 
@@ -86,7 +86,9 @@ class Scratch:
                 f"A Dask worker cannot reach the working folder {self.url}. Give an output, or "
                 "scratch=, that this process and all the workers share."
             )
-        with replacing(f"{self.url}/{name}") as file:
+        if "/" in name:
+            fs.makedirs(f"{folder}/{name.rpartition('/')[0]}", exist_ok=True)
+        with appearing_whole(f"{self.url}/{name}") as file:
             yield Spill(f"{self.url}/{name}", file)
 
     def save(self, name: str, arrays: Columns) -> None:

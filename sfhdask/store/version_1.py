@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from sfhdask.store.files import as_json
+
 _RECIPE_KEYS = {"input files": "input_files", "earlier steps": "inputs"}
 _SAMPLE_KEYS = {"history": "history", "selection": "histories"}
 
@@ -13,7 +15,9 @@ def upgraded_record(stored: dict[str, Any]) -> dict[str, Any]:
         name: group | {"recipe": group["recipe"] and _recipe(group["recipe"])}
         for name, group in stored["groups"].items()
     }
-    return stored | {"groups": groups, "premises": _premises(stored["premises"])}
+    notes = as_json(stored["notes"])
+    notes.get("job", {}).pop("cluster", None)  # which may hold credentials
+    return stored | {"groups": groups, "notes": notes, "premises": _premises(stored["premises"])}
 
 
 def _recipe(recipe: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The one write path: preallocate each array, then let exactly one task write each chunk."""
 
 import functools
-import json
 from collections.abc import Collection
 from typing import Any
 
@@ -13,14 +12,16 @@ from sfhdask.compute.passes import Passes
 from sfhdask.compute.reduction import Chunk, Reduction, add, chunk_lengths
 from sfhdask.errors import DamagedStoreError
 from sfhdask.store.array import CheckedArray
-from sfhdask.store.files import remove_metadata, write_group_metadata
+from sfhdask.store.files import as_json, remove_metadata, write_group_metadata
 from sfhdask.store.record import FORMAT_VERSION
 from sfhdask.variables import GALAXY, NOT_COMPUTED
 from sfhdask.version import __version__
 
 
-def write_group(url: str, group: str, dataset: xr.Dataset, *, resume: bool) -> Passes[None]:
-    """Write a dataset, and last of all the group metadata that lets it be opened.
+def write_group(
+    url: str, group: str, dataset: xr.Dataset, *, resume: bool
+) -> Passes[dict[str, Any]]:
+    """Write a dataset, and last of all the attributes that let it be opened. Returns those.
 
     With ``resume``, chunks that are already stored whole are neither computed nor written.
     """
@@ -34,13 +35,16 @@ def write_group(url: str, group: str, dataset: xr.Dataset, *, resume: bool) -> P
                 0, variable.to_numpy()
             )
     if per_galaxy:
-        yield from _write_galaxies(location, per_galaxy, resume)
+        yield from write_galaxies(location, per_galaxy, resume=resume)
+    for name in variables:
+        CheckedArray(f"{location}/{name}").write_manifest()
 
     parent = group
     while parent := parent.rpartition("/")[0]:
         write_group_metadata(f"{url}/{parent}", {})
-    attrs = attrs | {"format_version": FORMAT_VERSION, "sfhdask_version": __version__}
-    write_group_metadata(location, as_json(attrs))
+    attrs = as_json(attrs | {"format_version": FORMAT_VERSION, "sfhdask_version": __version__})
+    write_group_metadata(location, attrs)
+    return attrs
 
 
 def _naming_coordinates(dataset: xr.Dataset) -> tuple[dict[str, xr.Variable], dict[str, Any]]:
@@ -57,14 +61,15 @@ def _naming_coordinates(dataset: xr.Dataset) -> tuple[dict[str, xr.Variable], di
     return variables, dataset.attrs | listed
 
 
-def _write_galaxies(location: str, variables: dict[str, Any], resume: bool) -> Passes[None]:
+def write_galaxies(location: str, variables: dict[str, Any], *, resume: bool) -> Passes[None]:
+    """Write per-galaxy variables into a group's folder, on one grid of chunks."""
     rows = max(*chunk_lengths(variables), 1)
     variables = {name: v.transpose(GALAXY, ...) for name, v in variables.items()}
     arrays = {
         name: _allocate(f"{location}/{name}", variable, (rows, *variable.shape[1:]))
         for name, variable in variables.items()
     }
-    to_write = (yield damaged_chunks(location, variables)) if resume else None
+    to_write = (yield _damaged_chunks(location, variables)) if resume else None
     if to_write != []:
         on_grid = {name: v.chunk({GALAXY: rows}) for name, v in variables.items()}
         write = Reduction(functools.partial(_write_chunk, arrays), add, name="write")
@@ -85,7 +90,7 @@ def _allocate(url: str, variable: xr.Variable, chunks: tuple[int, ...]) -> Check
     return CheckedArray.create(url, variable, chunks, fill_value, as_json(variable.attrs))
 
 
-def damaged_chunks(location: str, names: Collection[str]) -> Delayed:
+def _damaged_chunks(location: str, names: Collection[str]) -> Delayed:
     """Lazily list the chunks in which any of these per-galaxy variables is absent or corrupt."""
     arrays = [CheckedArray(f"{location}/{name}") for name in names]
     count = max(len(arrays[0].chunk_keys()), 1)
@@ -100,8 +105,3 @@ def _if_damaged(arrays: list[CheckedArray], index: int) -> list[int]:
     except DamagedStoreError:
         return [index]
     return []
-
-
-def as_json(value: Any) -> Any:
-    """The value as it reads back from JSON: lists for tuples, and plain numbers for NumPy's."""
-    return json.loads(json.dumps(value, default=lambda array: array.tolist()))

@@ -1,7 +1,9 @@
 import os
+import re
 import subprocess
 import sys
 import time
+import urllib.error
 import urllib.request
 
 import dask
@@ -17,6 +19,8 @@ from sfhdask import SfhdaskError
 from sfhdask.compute import progress
 from sfhdask.compute.passes import compute
 from sfhdask.compute.reduction import Reduction, add
+from sfhdask.pipeline.cluster import batch
+from sfhdask.pipeline.cluster.batch_queue import have_all_failed
 
 LOOPBACK_ONLY = """
 import sys
@@ -54,6 +58,96 @@ def test_threads_listen_only_on_the_loopback(capsys, monkeypatch):
     assert listening(psutil.Process()) == before
     assert os.environ["OMP_NUM_THREADS"] == "7"
     assert progress.current_client() is None
+
+
+def test_the_dashboard_answers_only_at_its_own_address():
+    from bokeh.client import pull_session
+
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with sfhdask.start_cluster(1, dashboard_port=0) as client:
+        base = client.dashboard_link.split("status")[0]  # as JupyterLab's extension does
+        root = re.fullmatch(r"(http://127.0.0.1:\d+/)[0-9a-f]{32}/", base)[1]
+        pages = [
+            "",
+            "status",
+            "json/counts.json",
+            "individual-plots.json",
+            "info/main/workers.html",
+        ]
+        for page in pages:
+            assert direct.open(base + page).url.startswith(base)
+            with pytest.raises(urllib.error.HTTPError, match="404"):
+                direct.open(root + page)
+        panel = direct.open(base + "individual-task-stream").read().decode()
+        scripts = re.findall(r'<script[^>]* src="([^"]+)"', panel)
+        assert scripts and all(direct.open(base + script).status == 200 for script in scripts)
+        with pull_session(url=base + "individual-task-stream") as session:
+            assert session.document.roots
+    assert dask.config.get("distributed.dashboard.link").endswith("{port}/status")
+
+
+def test_a_users_link_gains_the_secret():
+    with (
+        dask.config.set({"distributed.dashboard.link": "/user/me/proxy/{port}/status"}),
+        sfhdask.start_cluster(1, dashboard_port=0) as client,
+    ):
+        assert re.fullmatch(r"/user/me/proxy/\d+/[0-9a-f]{32}/status", client.dashboard_link)
+
+
+def test_a_second_call_reuses_or_replaces_the_cluster():
+    before = listening(psutil.Process())
+    first = sfhdask.start_cluster(1, dashboard_port=0)
+    assert sfhdask.start_cluster(1, dashboard_port=0) is first
+    with sfhdask.start_cluster(2, dashboard_port=0) as second:
+        assert first.status == "closed" and sum(second.nthreads().values()) == 2
+        assert progress.current_client() is second
+    assert listening(psutil.Process()) == before
+
+
+def test_a_short_command_opens_no_port(catalog, tmp_path, monkeypatch, capsys):
+    before, during = listening(psutil.Process()), []
+    monkeypatch.setattr("sfhdask.pipeline.run._write_report", lambda folder: None)
+    with dask.callbacks.Callback(start=lambda graph: during.append(listening(psutil.Process()))):
+        sfhdask.run(catalog, out=tmp_path / "out", steps="quenching", workers=1)
+    assert during and all(ports == before for ports in during)
+    assert "ssh" not in capsys.readouterr().out
+
+
+@pytest.fixture
+def mock_command(tmp_path, monkeypatch):
+    """Put a command that prints a fixed answer on a path that has no other."""
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    def install(name, answer, code=0):
+        (tmp_path / name).write_text(f"#!/bin/sh\necho '{answer}'\nexit {code}\n")
+        (tmp_path / name).chmod(0o700)
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("kind", "command", "answer", "code", "has_failed"),
+    [
+        ("slurm", "squeue", "170\n17", 0, False),
+        ("slurm", "squeue", "170", 0, True),
+        ("slurm", "squeue", "Unable to contact slurm controller", 1, False),
+        ("pbs", "qstat", "Job ID  Username\n17.server  me  batch  sfhdask", 0, False),
+        ("sge", "qstat", "job-ID prior name user state\n  17 0.5 sfhdask me qw", 0, False),
+        ("sge", "qstat", "job-ID prior name user state\n  17 0.5 sfhdask me Eqw", 0, True),
+        ("lsf", "bjobs", "No unfinished job found", 255, True),
+    ],
+)
+def test_what_a_queue_says_of_a_job(mock_command, kind, command, answer, code, has_failed):
+    mock_command(command, answer, code)
+    assert have_all_failed(kind, ["17"]) == has_failed
+
+
+def test_jobs_that_vanish_without_a_log_are_an_error(mock_command, tmp_path, monkeypatch):
+    for name, answer in {"qsub": "Your job 17 has been submitted", "qstat": "", "qdel": ""}.items():
+        mock_command(name, answer)
+    monkeypatch.setattr(batch, "QUEUE_SECONDS", 0)
+    with pytest.raises(SfhdaskError, match="jobs 17 failed before any worker started"):
+        sfhdask.start_cluster(kind="sge", host="127.0.0.1", dashboard_port=0, logs=str(tmp_path))
 
 
 def test_starting_looks_for_no_outside_address():

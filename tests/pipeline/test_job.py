@@ -70,7 +70,7 @@ def test_workers_and_a_cluster_file_replace_the_jobs_cluster(load):
     [
         ("slurm", ["#SBATCH -A ACCOUNT", "#SBATCH --cpus-per-task=4", "#SBATCH -t 01:00:00"]),
         ("pbs", ["#PBS -A ACCOUNT", "#PBS -l walltime=01:00:00"]),
-        ("sge", ["#$ -P ACCOUNT", "#$ -l h_rt=01:00:00", "#$ -pe smp 4"]),
+        ("sge", ["#$ -P ACCOUNT", "#$ -l h_rt=01:00:00", "#$ -pe smp 4", "#$ -S /bin/bash"]),
         ("lsf", ['#BSUB -P "ACCOUNT"', "#BSUB -n 4", "#BSUB -W 01:00"]),
     ],
 )

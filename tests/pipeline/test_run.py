@@ -98,7 +98,7 @@ def test_a_run_that_cannot_work_leaves_the_old_results(run, tmp_path, options, m
 )
 def test_old_results_are_neither_replaced_nor_mixed(run, tmp_path, options, message):
     run()
-    with pytest.raises(SfhdaskError, match=f"{message}.*--overwrite"):
+    with pytest.raises(SfhdaskError, match=f"{message}.*overwrite"):
         run(**options)
     run(**options, overwrite=True)
     run(**options, out=tmp_path / "fresh")

@@ -104,7 +104,8 @@ def test_damage_is_an_error_and_a_rerun_mends_it(store, damage):
     DAMAGE[damage](store)
     with pytest.raises(DamagedStoreError, match=r"catalog\.zarr/histories"):
         read(store)
-    write(store)
+    with pytest.warns(UserWarning, match="Putting back"):
+        write(store)
     xr.testing.assert_equal(read(store), histories())
 
 
@@ -138,7 +139,7 @@ def test_an_interrupted_write_is_unopenable_and_resumes(tmp_path):
 
 
 def test_an_existing_store_is_refused(store):
-    with pytest.raises(SfhdaskError, match=r"already exists.*--overwrite"):
+    with pytest.raises(SfhdaskError, match=r"already exists.*overwrite"):
         write(store)
     with pytest.raises(SfhdaskError, match="seed = None, not 2"):
         write(store, recipe={"seed": 2})

@@ -18,6 +18,7 @@ from distributed import Security
 from distributed.core import Status
 
 from sfhdask.errors import SfhdaskError
+from sfhdask.pipeline.cluster.batch_queue import have_all_failed
 from sfhdask.pipeline.cluster.settings import ClusterSettings
 from sfhdask.pipeline.cluster.threads import ONE_THREAD
 from sfhdask.pipeline.cluster.workers import WORKER_PAGES, dask_config, log_level
@@ -30,6 +31,7 @@ _CLUSTERS: dict[str, Any] = {
 }
 _DEFAULT_LOGS = "sfhdask-logs"
 _POLL_SECONDS = 0.5
+QUEUE_SECONDS = 30.0  # between questions to the batch system, which everyone shares
 
 
 @contextlib.contextmanager
@@ -78,6 +80,8 @@ def _job_options(settings: ClusterSettings, keys: Path) -> dict[str, Any]:
         *settings.prologue,
         *(f"export {name}={shlex.quote(value)}" for name, value in environment.items()),
     ]
+    # These run a script in the queue's or the user's shell, which may be csh.
+    shell = ["-S /bin/bash"] if settings.kind in ("sge", "pbs") else []
     options: dict[str, Any] = {
         "job_name": "sfhdask",
         "cores": settings.cores,
@@ -89,7 +93,7 @@ def _job_options(settings: ClusterSettings, keys: Path) -> dict[str, Any]:
         "interface": settings.interface,
         "python": shlex.quote(sys.executable),
         "job_script_prologue": prologue,
-        "job_extra_directives": ["-o /dev/null", "-e /dev/null", *settings.directives],
+        "job_extra_directives": [*shell, "-o /dev/null", "-e /dev/null", *settings.directives],
         "worker_extra_args": ["--no-dashboard", "--dashboard-address", WORKER_PAGES],
     }
     if settings.kind == "lsf":
@@ -137,16 +141,31 @@ def _start_jobs(cluster: Any, settings: ClusterSettings, keys: Path) -> None:
             "--dry-run shows the script."
         ) from None
     print(f"Waiting for {settings}. Their logs go to {keys.parent}.", flush=True)
-    while not cluster.scheduler.workers:
-        if (keys / "ended").exists():
-            raise SfhdaskError(
-                f"A {settings.kind} job ended before its workers reached the scheduler. The newest "
-                f"log in {keys.parent} says why. Check prologue and interface in [cluster]."
-            )
-        time.sleep(_POLL_SECONDS)
+    _wait_for_a_worker(cluster, settings.kind, keys)
     if settings.min_jobs is not None:
         cluster.adapt(minimum_jobs=settings.min_jobs, maximum_jobs=settings.jobs)
     cluster.loop.add_callback(_replace_ended_jobs, cluster)
+
+
+def _wait_for_a_worker(cluster: Any, kind: str, keys: Path) -> None:
+    job_ids = [job.job_id for job in cluster.workers.values()]
+    asked, n_absences = time.monotonic(), 0
+    while not cluster.scheduler.workers:
+        if (keys / "ended").exists():
+            raise SfhdaskError(
+                f"A {kind} job ended before its workers reached the scheduler. The newest "
+                f"log in {keys.parent} says why. Check prologue and interface in [cluster]."
+            )
+        if n_absences > 1:  # a queue may take a while to list a new job
+            raise SfhdaskError(
+                f"The {kind} jobs {', '.join(job_ids)} failed before any worker started. Ask "
+                f"{kind} why, and check that every node can write to {keys.parent}, the logs of "
+                "[cluster]."
+            )
+        if time.monotonic() - asked > QUEUE_SECONDS:
+            n_absences = n_absences + 1 if have_all_failed(kind, job_ids) else 0
+            asked = time.monotonic()
+        time.sleep(_POLL_SECONDS)
 
 
 async def _replace_ended_jobs(cluster: Any) -> None:

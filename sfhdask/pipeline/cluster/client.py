@@ -1,27 +1,26 @@
 """Start or join a Dask cluster. One that sfhdask starts accepts no stranger's connection."""
 
 import contextlib
-import socket
 import warnings
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import dask
-import psutil
 from distributed import Client
 
+from sfhdask.compute.progress import current_client
 from sfhdask.errors import SfhdaskError
 from sfhdask.options import validated
-from sfhdask.pipeline.cluster.jupyter import proxied_dashboard
+from sfhdask.pipeline.cluster.dashboard import announce, guarding, secret_link
 from sfhdask.pipeline.cluster.local import local_cluster
-from sfhdask.pipeline.cluster.settings import LOOPBACK, ClusterSettings
+from sfhdask.pipeline.cluster.settings import ClusterSettings
 from sfhdask.pipeline.cluster.workers import WorkerSetup, dask_config
 from sfhdask.pipeline.job_file import read_job_file
 from sfhdask.store.location import PathLike, locate
 from sfhdask.version import __version__
 
 _CONNECT_SECONDS = 10
+_STARTED: list[tuple[ClusterSettings, Client]] = []  # what start_cluster last returned
 
 
 class ClusterClient(Client):
@@ -43,7 +42,8 @@ def start_cluster(
 ) -> Client:
     """Start a cluster, on which every sfhdask function then runs, and return its client.
 
-    Close the client, or use it in a ``with`` block, to stop the cluster.
+    Close the client, or use it in a ``with`` block, to stop the cluster. A second call returns
+    the same client if it asks for the same cluster, and otherwise closes the first.
 
     Parameters
     ----------
@@ -62,7 +62,27 @@ def start_cluster(
     """
     table = read_job_file(locate(job)).get("cluster", {}) if job else {}
     chosen = validated(ClusterSettings, table | settings, within=("cluster",))
-    return connect(validated(ClusterSettings, chosen.overridden(workers, scheduler)))
+    chosen = validated(ClusterSettings, chosen.overridden(workers, scheduler))
+    for earlier, client in _STARTED:
+        if earlier == chosen and client is current_client() and _is_working(client):
+            _show_dashboard(client, chosen)
+            return client
+        client.close()
+    _STARTED.clear()
+    client = connect(chosen)
+    _STARTED.append((chosen, client))
+    return client
+
+
+def _is_working(client: Client) -> bool:
+    return client.status == "running" and bool(client.nthreads())
+
+
+def _show_dashboard(client: Client, settings: ClusterSettings) -> None:
+    if settings.scheduler:
+        print(f"Dashboard: {client.dashboard_link}", flush=True)
+    else:
+        announce(client)
 
 
 def connect(settings: ClusterSettings, *, dashboard: bool = True) -> Client:
@@ -70,19 +90,18 @@ def connect(settings: ClusterSettings, *, dashboard: bool = True) -> Client:
         if settings.scheduler:
             client = _join(settings.scheduler)
             if dashboard:
-                print(f"Dashboard: {client.dashboard_link}", flush=True)
+                _show_dashboard(client, settings)
             return client
-        cleanup.enter_context(
-            dask.config.set(dask_config(settings, dashboard=dashboard) | proxied_dashboard())
-        )
-        with warnings.catch_warnings():
+        cleanup.enter_context(dask.config.set(dask_config(settings, dashboard=dashboard)))
+        with warnings.catch_warnings(), dask.config.set(guarding()):
             warnings.filterwarnings("ignore", "Port .* is already in use")  # it takes another
             client = ClusterClient(cleanup.enter_context(_cluster(settings, dashboard)))
         client.cleanup = cleanup.pop_all()
     try:
+        client.cleanup.enter_context(dask.config.set(secret_link(client)))
         client.register_plugin(WorkerSetup())
         if dashboard:
-            _print_dashboard(client)
+            _show_dashboard(client, settings)
     except BaseException:
         client.close()
         raise
@@ -128,14 +147,3 @@ def _join(scheduler: str) -> Client:
                 f"Install version {__version__} for the scheduler and every worker."
             )
     return client
-
-
-def _print_dashboard(client: Client) -> None:
-    port = client.scheduler_info(n_workers=0)["services"]["dashboard"]
-    if urlsplit(client.dashboard_link).port != port:
-        print(f"Dashboard: {client.dashboard_link}  (through a proxy)", flush=True)
-        return
-    host = client.run_on_scheduler(socket.gethostname)
-    tunnel = f"ssh -N -L {port}:{LOOPBACK}:{port} {psutil.Process().username()}@{host}"
-    link = f"http://{LOOPBACK}:{port}/status"
-    print(f"Dashboard: {link}  (from another machine, first: {tunnel})", flush=True)

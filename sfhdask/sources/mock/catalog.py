@@ -10,12 +10,12 @@ import xarray as xr
 from sfhdask.catalog.description import Description
 from sfhdask.catalog.row_counts import RowCounts
 from sfhdask.catalog.schema import GROUPS, SCHEMAS, Group
-from sfhdask.catalog.store import default_chunk_rows, write_catalog
+from sfhdask.catalog.store import check_holds_nothing_real, default_chunk_rows, write_catalog
 from sfhdask.compute.columns import lazy_columns
 from sfhdask.errors import SfhdaskError, suggest
 from sfhdask.sources.mock.galaxies import MADE, N_STEPS, MockGroup, time_grid
 from sfhdask.sources.mock.halos import CENTRAL_SHARE, COSMOLOGY, HALO_DENSITY, Halos, least_mass
-from sfhdask.store.location import PathLike
+from sfhdask.store.location import PathLike, locate
 from sfhdask.store.output import claim
 from sfhdask.variables import Schema
 
@@ -73,7 +73,7 @@ def write_mock(
     Parameters
     ----------
     path, overwrite
-        The store to write, and whether it may replace an earlier mock.
+        The store to write, and whether it may replace an earlier mock. Real data are refused.
     galaxies, seed, redshifts, only, chunk_size
         As in ``mock_catalog``.
 
@@ -94,6 +94,7 @@ def write_mock(
         "only": only,
         "chunk_size": chunk_size,
     }
+    check_holds_nothing_real(locate(path))
     with claim(path, "catalog", dict.fromkeys(groups, recipe), overwrite=overwrite) as output:
         write_catalog(output, groups)
     return path
