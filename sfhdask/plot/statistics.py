@@ -64,7 +64,7 @@ def formation_times(
         for number, population, own in _populations(result, name):
             (low, middle, high), style = _band(own[name]), marker_style(number)
             errors = _band(own[f"{name}_uncertainty"])[1]
-            own_axes.errorbar(mass, middle, errors, label=population, **style)
+            _points(own_axes, mass, middle, errors, label=population, **style)
             if population == "all":
                 own_axes.fill_between(mass, low, high, color=style["color"], alpha=0.12, lw=0)
         describe(own_axes, labels.axis("log_stellar_mass"), labels.axis(name, "Gyr"))
@@ -77,7 +77,7 @@ def quiescent_shares(statistics: Result, *, ax: Target = None) -> Axes:
     result, ax = one(statistics, "statistics", "is_quiescent"), panel(ax)
     for number, name, own in _populations(result, "is_quiescent"):
         shares = own["is_quiescent"].values, own["is_quiescent_uncertainty"].values
-        ax.errorbar(_centres(result), *shares, label=name, **marker_style(number))
+        _points(ax, _centres(result), *shares, label=name, **marker_style(number))
     ax.set_ylim(-0.03, 1.03)
     describe(ax, labels.axis("log_stellar_mass"), "quiescent share")
     legend(ax)
@@ -103,6 +103,14 @@ def trends(trends: Result, *, quantities: Sequence[str] | None = None, ax: Targe
     describe(ax, f"rank correlation at fixed {fixed}" if fixed else "rank correlation")
     legend(ax)
     return ax
+
+
+def _points(ax: Axes, x: np.ndarray, y: np.ndarray, errors: np.ndarray, **style: Any) -> None:
+    """A point without an error is ringed, so that it does not pass for an exact one."""
+    ax.errorbar(x, y, errors, **style)
+    if (is_bare := np.isnan(errors) & np.isfinite(y)).any():
+        ring = {"facecolors": "none", "edgecolors": GREY, "label": "too few for an error"}
+        ax.scatter(x[is_bare], y[is_bare], 90, **ring)
 
 
 def _populations(result: xr.Dataset, name: str) -> Iterator[tuple[int, str, xr.Dataset]]:

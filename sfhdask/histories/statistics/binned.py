@@ -236,7 +236,8 @@ def _as_table(values: np.ndarray) -> np.ndarray:
 def _draw(cells: Cells, size: int, chunk: Chunk) -> dict[int, Draw]:
     members = cells.members(chunk)
     return {
-        cell: Draw.of(chunk, size, 0, Stream.SCORING, among=rows) for cell, rows in members.items()
+        cell: Draw.of(chunk, size, 0, Stream.PERCENTILES, among=rows)
+        for cell, rows in members.items()
     }
 
 

@@ -104,7 +104,7 @@ def _column(galaxies: xr.Dataset, name: str) -> xr.DataArray:
 
 
 def _draw(chunk: Chunk) -> Draw:
-    return Draw.of(chunk, _N_RANKED, 0, Stream.SCORING)
+    return Draw.of(chunk, _N_RANKED, 0, Stream.PERCENTILES)
 
 
 @dataclass(frozen=True)
