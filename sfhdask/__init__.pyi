@@ -21,6 +21,7 @@ from .histories.examples import example_fits as example_fits
 from .histories.examples import galaxy_fits as galaxy_fits
 from .histories.fitting import FitStatus as FitStatus
 from .histories.full_vs_main import full_vs_main as full_vs_main
+from .histories.halo_formation import halo_formation_time as halo_formation_time
 from .histories.learning import learn as learn
 from .histories.learning import predict_galaxies as predict_galaxies
 from .histories.learning import rebuild_fits as rebuild_fits
@@ -43,6 +44,8 @@ from .histories.sed_codes import to_bagpipes as to_bagpipes
 from .histories.sed_codes import to_dsps as to_dsps
 from .histories.sed_codes import to_prospector as to_prospector
 from .histories.statistics.binned import binned_statistics as binned_statistics
+from .histories.statistics.of_run import history_statistics as history_statistics
+from .histories.statistics.trends import partial_correlations as partial_correlations
 from .histories.subfamilies import find_subfamilies as find_subfamilies
 from .histories.subfamilies import pick_split as pick_split
 from .histories.subfamilies import profile_families as profile_families

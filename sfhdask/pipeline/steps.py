@@ -30,6 +30,7 @@ from sfhdask.histories.quality import analysis as quality
 from sfhdask.histories.quality.schema import QUALITY
 from sfhdask.histories.relations import analysis as relations
 from sfhdask.histories.relations.schema import RELATIONS
+from sfhdask.histories.statistics import of_run as statistics
 from sfhdask.histories.subfamilies import find, profiles
 from sfhdask.histories.subfamilies.schema import SUBFAMILIES
 from sfhdask.pipeline.step import Step
@@ -87,6 +88,20 @@ _ROWS = (
         measures.MEASURES,
         measures.summarise,
         bytes_per_galaxy=68,
+    ),
+    Step(
+        "statistics",
+        statistics.history_statistics,
+        statistics.STATISTICS,
+        statistics.summarise,
+        needs=("measures",),
+    ),
+    Step(
+        "trends",
+        statistics.trends_at_fixed_mass,
+        statistics.TRENDS,
+        statistics.summarise_trends,
+        needs=("measures",),
     ),
     Step(
         "power_spectrum",

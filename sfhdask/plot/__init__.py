@@ -16,4 +16,5 @@ from sfhdask.plot.mixtures import *
 from sfhdask.plot.predictions import *
 from sfhdask.plot.quality import *
 from sfhdask.plot.relations import *
+from sfhdask.plot.statistics import *
 from sfhdask.plot.subfamilies import *

@@ -29,6 +29,8 @@ OTHER_VALUES = {
     "models": {"models": ["double_power_law"]},
     "model_summary": {"n_examples": 2},
     "measures": {"recycled_fraction": 0.1},
+    "statistics": {"mass_edges": [1e9, 1e11], "percentiles": [25, 50, 75], "min_galaxies": 100},
+    "trends": {"quantities": ["t90"], "against": ["radius"], "at_fixed": ["halo_mass"]},
     "pca": {"n_components": 2},
     "pca_halo": {"n_components": 2, "normalise_by": "final"},
     "pca_stellar": {"n_components": 2, "normalise_by": "peak"},
