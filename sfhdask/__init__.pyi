@@ -1,4 +1,5 @@
 from . import plot as plot
+from .catalog.adding import add_column as add_column
 from .catalog.by_id import select_galaxies as select_galaxies
 from .catalog.halo_properties import add_halo_properties as add_halo_properties
 from .catalog.selecting import select_sample as select_sample
