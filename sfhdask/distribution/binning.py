@@ -17,6 +17,8 @@ from sfhdask.options import checked_by
 BINS_PER_DEX = 5
 MOST_BINS = 1000  # along either axis
 _MASS_LIMITS = 0, 18  # log10 Msun
+ANY_HALO = np.array(_MASS_LIMITS, float)
+"""The edges of one bin for all galaxies, which is all that there is without halo masses."""
 _LIGHTEST_HALO = 1e6  # Msun; a catalogue with none heavier is surely in other units
 
 
@@ -81,6 +83,10 @@ class HaloBins:
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.redshifts), len(self.mass_edges) - 1
+
+    @property
+    def ignores_halos(self) -> bool:
+        return np.array_equal(self.mass_edges, ANY_HALO)
 
     @property
     def coords(self) -> dict[str, Any]:

@@ -211,7 +211,11 @@ def map_columns(
             continue
         convert = Conversion()
         if np.dtype(variable.dtype).kind == "f" and name not in ROLES:
-            convert = conversion(f"In {table.path}, {name}", unit, variable.units, h)
+            try:
+                convert = conversion(f"In {table.path}, {name}", unit, variable.units, h)
+            except SfhdaskError as error:
+                remedy = "" if name in options.unit else f" --unit {name}=UNIT overrules the file."
+                raise SfhdaskError(error.args[0] + remedy) from None
             if name in options.unit:
                 _warn_if_overruled(columns[0], convert, variable, h)
         if name in POSITIONS:  # which stay comoving
