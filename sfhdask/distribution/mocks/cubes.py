@@ -12,17 +12,16 @@ from scipy.special import ndtri
 
 from sfhdask.catalog.description import Description
 from sfhdask.catalog.hosts import redshifts
-from sfhdask.catalog.row_counts import RowCounts
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import POSITIONS, Galaxies, as_dataset, scalar_column
+from sfhdask.catalog.snapshots import count_rows, nearest_snapshot
 from sfhdask.compute.draws import Stream, uniform
 from sfhdask.compute.passes import Passes, in_passes
 from sfhdask.compute.reduction import Chunk, Reduction, add
-from sfhdask.distribution.halos.mass_function import SAME_REDSHIFT
 from sfhdask.distribution.lines import applying
 from sfhdask.distribution.lines.intensity import intensity_factor
 from sfhdask.distribution.lines.kinds import Line
-from sfhdask.errors import NotApplicableError, SfhdaskError
+from sfhdask.errors import NotApplicableError
 from sfhdask.kernels.mesh import deposit
 from sfhdask.options import Option, Seed
 
@@ -83,7 +82,7 @@ def intensity_cube(
     description = Description.from_attrs(galaxies.attrs)
     line, side = applying.converted(line, description), periodic_side(description, _PURPOSE)
     chosen = yield from Sample.of(galaxies, sample)
-    snapshot = yield from one_snapshot(galaxies, redshift)
+    snapshot = nearest_snapshot((yield from count_rows(galaxies)), redshift)
     factor = intensity_factor(line.rest_frequency, np.array(snapshot), description.cosmology, units)
     assert description.cosmology is not None
 
@@ -144,24 +143,6 @@ def periodic_side(description: Description, purpose: str) -> float:
             "theirs. Ingest all of its files."
         )
     return side
-
-
-def one_snapshot(galaxies: xr.Dataset, redshift: float | None) -> Passes[float]:
-    """The redshift that was asked for, as the galaxies have it."""
-    if "redshift" not in galaxies.variables:
-        raise SfhdaskError("The galaxies have no redshift. Add that variable.")
-    count = Reduction(lambda chunk: RowCounts.of(chunk["redshift"]), add, name="count-rows")
-    found = (yield count.over_galaxies({"redshift": redshifts(galaxies)})).by_redshift
-    if not found:
-        raise NotApplicableError("This needs snapshots of a box, not a light cone or no galaxies.")
-    if redshift is None and len(found) == 1:
-        return next(iter(found))
-    if redshift is not None:
-        nearest = min(found, key=lambda z: abs(z - redshift))
-        if abs(nearest - redshift) <= SAME_REDSHIFT:
-            return nearest
-    listed = ", ".join(f"{z:.3f}" for z in sorted(found))
-    raise SfhdaskError(f"redshift is {redshift}. Choose one that the galaxies have: {listed}.")
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,8 @@ def history_donors(
     sample, grid = (yield from Sample.of(galaxies, sample)), TimeGrid.of(galaxies)
     names = [*dict.fromkeys([*properties, *(name for name in _OF_HOSTS if name in galaxies)])]
     columns = {name: column(galaxies, name) for name in names}
-    columns[_SFR] = rates(galaxies, history or default_history(galaxies))
+    history = history or default_history(galaxies)
+    columns[_SFR] = rates(galaxies, history)
     pick = Reduction(functools.partial(_pick, grid.dt, seed), add, name="donors", picks_rows=True)
     strata = yield pick.over_galaxies(columns, sample=sample)
     if not strata:
@@ -60,7 +61,7 @@ def history_donors(
     counts, draws = zip(*(strata[key] for key in sorted(strata)), strict=True)
     kept = [draw.galaxies for draw in draws]
     weights = [np.ones(len(c.rows)) if c.weights is None else c.weights for c in kept]
-    return DONORS.dataset(
+    donors = DONORS.dataset(
         {
             **grid.coords,
             "donor_feature": names,
@@ -71,6 +72,8 @@ def history_donors(
             ),
         }
     )
+    donors["donor_sfr"].attrs["history"] = history
+    return donors
 
 
 def _pick(dt: np.ndarray, seed: int, chunk: Chunk) -> dict[int, tuple[int, Draw]]:
