@@ -21,7 +21,7 @@ _FLAG = re.compile(
     re.VERBOSE,
 )
 _SWITCHES = {
-    *("allow_partial", "catalog_units", "disrupted", "keep_flagged"),
+    *("allow_partial", "catalog_units", "centrals", "disrupted", "keep_flagged"),
     *("light_cone", "main_only", "overwrite"),
 }
 

@@ -94,7 +94,8 @@ def test_results_join_their_catalogue(run, tmp_path, no_compute):
     assert not table.columns.str.startswith("sfr_full").any()
     with no_compute():
         frame = sfhdask.to_dataframe(run, where=cut)
-    pd.testing.assert_frame_equal(frame.compute().reset_index(drop=True), table)
+    frame = frame.compute().astype({"history": table["history"].dtype})
+    pd.testing.assert_frame_equal(frame.reset_index(drop=True), table)
 
 
 def test_choosing_columns_steps_and_groups(run):
@@ -104,7 +105,8 @@ def test_choosing_columns_steps_and_groups(run):
     assert names(columns="D,a1,sfr_main_47") == ["galaxy_id", "D", "a1", "sfr_main_47"]
     assert len(names(columns=["sfr_full"])) == 49
     assert "t_peak" not in names(steps=["pca"])
-    assert names(group="population") == names(run.parent / "mock.zarr", group="population")
+    of_catalog = names(run.parent / "mock.zarr", group="population")
+    assert names(group="population") == [*of_catalog, "in_sample"]
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "fits", "csv"])

@@ -136,6 +136,8 @@ class Fits(Format):
             )
         table = self._empty_table()
         for column in table.itercols():
+            if column.unit is not None and "dex" in column.unit.to_string():
+                column.unit = None  # FITS has no such unit, and the description says log10
             if column.dtype.kind != "b":
                 table[column.name] = column.astype(_in_fits(column.dtype))
         header = fits.table_to_hdu(table, name="GALAXIES").header

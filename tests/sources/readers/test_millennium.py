@@ -186,3 +186,12 @@ def test_a_real_dump_reads_as_pandas_reads_it(read, real_data):
     population = read("millennium", path, simulation="Millennium", column=column)["population"]
     np.testing.assert_array_equal(population.galaxy_id, halos.haloId)
     np.testing.assert_allclose(population.stellar_mass, halos.m_tophat * 1e10 / 0.73, rtol=1e-6)
+
+
+def test_marks_for_missing_values(read, tmp_path, few):
+    final = few[few.snapnum == 58].assign(mvir=["lost", -99, 67.3])
+    path = saved(tmp_path, dump(final))
+    with pytest.raises(SfhdaskError, match=r"mvir is 'lost'.*missing"):
+        read("millennium", path, **RUN)
+    population = read("millennium", path, **RUN, missing="lost,-99")["population"]
+    np.testing.assert_allclose(population.halo_mass, [np.nan, np.nan, 1e12], rtol=1e-6)
