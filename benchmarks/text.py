@@ -35,7 +35,8 @@ def table(folder, blocks):
     """Twelve columns, of which eight are read."""
     header = "galaxy_id,is_central,stellar_mass,halo_mass,sfr,cold_gas_mass,radius,"
     header += "gas_metallicity,x,y,z,vmax\n"
-    values = [floats(BLOCK_ROWS, 8, 13) for _ in range(2)] + [floats(BLOCK_ROWS) for _ in range(8)]
+    ranges = [(8, 11), (11, 14), (-2, 2), (7, 10), (-1, 1), (-4, -1), *[(-2, 2)] * 4]
+    values = [floats(BLOCK_ROWS, *logs) for logs in ranges]
     ids = (start * BLOCK_ROWS + np.arange(BLOCK_ROWS) for start in range(blocks))
     files = write(folder / "table.csv", header, ([i, i % 2, *values] for i in ids))
     return "table", files, {"catalog_units": True, "redshift": 0}
@@ -77,7 +78,9 @@ def universemachine(folder, blocks):
     header = "#ID UPID Mnow SM SFR " + " ".join(f"other{i}" for i in range(19))
     header += "".join(f" {name}(1..num_scales)" for name in names)
     header += "\n#scale list: " + " ".join(f"{a:f}" for a in np.linspace(0.05, 1, 178)) + "\n"
-    values = [floats(1000, 8, 12) for _ in range(2)] + [floats(1000) for _ in range(1444)]
+    masses = [floats(1000, 10, 13), floats(1000, 8, 10)]
+    tracks = [8 if "M_main" in name else -2 for name in names for _ in range(178)]
+    values = masses + [floats(1000, low, low + 4) for low in [-2] * 20 + tracks]
     ids = (start * 1000 + np.arange(1000) for start in range(blocks))
     tables = ([i, np.where(i % 4, -1, i + 1), *values] for i in ids)
     files = write(folder / "sfh_catalog_1.000000.0.txt", header, tables, " ")

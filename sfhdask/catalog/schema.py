@@ -94,6 +94,13 @@ def require(dataset: xr.Dataset, names: Iterable[str], purpose: str) -> None:
         if name not in dataset.variables:
             present = [str(variable) for variable in dataset.variables]
             remedy = "Use a source that has it." if name in HISTORIES else suggest(name, present)
+            if name in ("is_central", "host_halo_mass"):
+                remedy = (
+                    "If every galaxy is a central, ingest the table again with --centrals. "
+                    "Otherwise map the column that tells, with --column is_central=NAME."
+                    if "halo_mass" in present or "host_halo_mass" in present
+                    else f"Ingest the table again with --column {name}=NAME."
+                )
             raise MissingVariableError(
                 f"{purpose} needs the variable {name!r}, which this dataset lacks. {remedy}"
             )

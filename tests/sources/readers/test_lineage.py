@@ -4,12 +4,19 @@ import functools
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 import sfhdask
+from sfhdask.sources.ingest.options import IngestOptions
+from sfhdask.sources.ingest.source import row_ranges
+from sfhdask.sources.ingest.trees import Links, tree_batch
 from sfhdask.sources.readers.lgalaxies.layouts import layouts_for
 from sfhdask.sources.readers.millennium import forest as dump_forest
 from sfhdask.sources.readers.sage import histories as sage_histories
+from sfhdask.sources.simulation import Steps
+from sfhdask.store.scratch import concatenate
 from tests.sources import native_files as mock
 
 FIRST_ID = 2**58
@@ -73,6 +80,30 @@ def test_early_histories_and_their_descendants(
         expected = np.array([walk[name] for walk in walks])[:, -histories.sizes["time"] :]
         np.testing.assert_allclose(histories[name], expected, rtol=1e-5)
     assert catalog["population"].sizes["galaxy"] == np.count_nonzero(forest["snapshot"] <= 45)
+
+
+@given(st.integers(0, 999), st.integers(3, 11), st.integers(12, 15), st.integers(2, 200))
+def test_descendants_do_not_depend_on_where_rows_are_cut(seed, last, present, size):
+    forest = mock.mock_forest(5, 15, seed, merger_chance=0.2, skip_chance=0.2)
+    forest = mock.with_disruptions(forest, seed)
+    ids = mock.ids_of(forest, FIRST_ID)
+    links = [ids["own"], forest["snapshot"], ids["last_progenitor"], ids["main_leaf"]]
+    links += [ids["descendant"], forest["disrupted"]]
+
+    def read(start, stop):
+        rows = {"galaxy_id": ids["own"][start:stop], "sfr": forest["sfr"][start:stop]}
+        return Links(*(column[start:stop] for column in links)), rows
+
+    n_rows, steps = len(ids["own"]), Steps(0, last, np.arange(1.0, last + 2))
+    how = {"path": "trees", "instantaneous": False, "present": present}
+    parts = [range(*ends) for ends in row_ranges(n_rows, size)]
+    found = concatenate(
+        [tree_batch(read, own, n_rows, steps, IngestOptions(), **how).histories for own in parts]
+    )
+    rows = np.flatnonzero(forest["snapshot"] == last)
+    fates = [mock.follow_descendants(forest, row, present) for row in rows]
+    assert found["descendant_id"].tolist() == [-1 if e < 0 else FIRST_ID + e for e, _ in fates]
+    assert found["will_be_disrupted"].tolist() == [is_lost for _, is_lost in fates]
 
 
 def test_no_descendants_are_stored_where_they_are_unknown_or_needless(ingest, tmp_path):

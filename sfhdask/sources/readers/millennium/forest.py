@@ -206,7 +206,7 @@ class SortedDump:
 def _links(rows: Columns) -> Links:
     leaf = rows["main_leaf"]
     pruned = rows["is_disrupted"] != 0 if "is_disrupted" in rows else None
-    last = rows.get("last_progenitor", leaf)
+    last: Any = rows.get("last_progenitor", leaf)
     return Links(rows["galaxy_id"], rows["snapshot"], last, leaf, pruned=pruned)
 
 
