@@ -32,14 +32,21 @@ class Execution:
         self._output.notes = self._notes()
         summaries = yield from together({t.group: self._advance(t) for t in self._plan.tasks})
         if not self._stored:
-            reasons = "".join(f"\n  {group}: {why}" for group, why in self._skipped.items())
-            raise SfhdaskError(f"No step can run on {self._plan.job.catalog}.{reasons}")
+            raise SfhdaskError(f"No step can run on {plan.job.catalog}. {self._causes()}")
         # Only now, so that a run in which nothing works leaves the old results as they were.
         for group, reason in self._skipped.items():
             self._output.skip(group, reason)
         self._output.notes["summaries"] |= {g: text for g, text in summaries.items() if text}
         stored = {task.step.name for task in plan.tasks if task.group in self._stored}
         self._output.notes["unused"] = plan.unused(stored)
+
+    def _causes(self) -> str:
+        """Each once, and without those that only follow from another or from an absent group."""
+        tasks = self._plan.tasks
+        own = [t for t in tasks if not any(t.inputs[n] in self._skipped for n in t.step.needs)]
+        present = [task for task in own if task.step.group in self._plan.catalog.children]
+        causes = dict.fromkeys(self._skipped[task.group] for task in present or own)
+        return "\n  ".join(causes)
 
     def _choose(self, choice: Choice) -> Passes[None]:
         try:

@@ -4,6 +4,7 @@ A chunk's own checksum shows that it is whole. The manifest shows that it is the
 """
 
 import contextlib
+import errno
 import json
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -40,10 +41,14 @@ def read_manifest(array: str) -> Manifest | None:
 
 
 def stored_checksums(array: str, keys: list[str]) -> dict[str, str | None]:
-    """Those that now end these chunks, or None for one that cannot be read."""
+    """Those that now end these chunks, or None for one that is absent or empty."""
     fs, path = filesystem(array)
     files = [f"{path}/{key}" for key in keys]
     ends: list[Any] = fs.cat_ranges(files, -CHECKSUM_BYTES, [None] * len(files), on_error="return")
+    for end in ends:  # an object store refuses a range of an empty file
+        is_absent = isinstance(end, FileNotFoundError) or getattr(end, "errno", 0) == errno.EINVAL
+        if isinstance(end, Exception) and not is_absent:
+            raise end
     return {
         k: end.hex() if isinstance(end, bytes) else None for k, end in zip(keys, ends, strict=True)
     }

@@ -142,12 +142,33 @@ def test_what_a_queue_says_of_a_job(mock_command, kind, command, answer, code, h
     assert have_all_failed(kind, ["17"]) == has_failed
 
 
-def test_jobs_that_vanish_without_a_log_are_an_error(mock_command, tmp_path, monkeypatch):
+@pytest.fixture
+def vanishing_jobs(mock_command, tmp_path, monkeypatch):
+    """The keys of a cluster whose mock queue accepts every job and runs none."""
     for name, answer in {"qsub": "Your job 17 has been submitted", "qstat": "", "qdel": ""}.items():
         mock_command(name, answer)
     monkeypatch.setattr(batch, "QUEUE_SECONDS", 0)
+    return {"kind": "sge", "host": "127.0.0.1", "dashboard_port": 0, "logs": str(tmp_path)}
+
+
+def test_jobs_that_vanish_without_a_log_are_an_error(vanishing_jobs):
     with pytest.raises(SfhdaskError, match="jobs 17 failed before any worker started"):
-        sfhdask.start_cluster(kind="sge", host="127.0.0.1", dashboard_port=0, logs=str(tmp_path))
+        sfhdask.start_cluster(**vanishing_jobs)
+
+
+def test_later_jobs_that_vanish_end_the_work(vanishing_jobs, monkeypatch):
+    monkeypatch.setattr(batch, "_wait_for_a_worker", lambda *cluster: None)
+    quickly = {
+        "distributed.deploy.lost-worker-timeout": "1s",
+        "distributed.comm.timeouts.connect": "2s",
+    }
+    with (
+        dask.config.set(quickly),
+        pytest.warns(UserWarning, match="jobs 17 failed before any worker started"),
+        sfhdask.start_cluster(**vanishing_jobs),
+        pytest.raises(SfhdaskError, match="scheduler was lost"),
+    ):
+        compute(dask.delayed(abs)(-1))
 
 
 def test_starting_looks_for_no_outside_address():

@@ -7,6 +7,7 @@ import socket
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from dask.utils import parse_timedelta
 from distributed import Security
 from distributed.core import Status
 
-from sfhdask.errors import SfhdaskError
+from sfhdask.errors import SfhdaskError, SfhdaskWarning
 from sfhdask.pipeline.cluster.batch_queue import have_all_failed
 from sfhdask.pipeline.cluster.settings import ClusterSettings
 from sfhdask.pipeline.cluster.threads import ONE_THREAD
@@ -145,10 +146,11 @@ def _start_jobs(cluster: Any, settings: ClusterSettings, keys: Path) -> None:
     if settings.min_jobs is not None:
         cluster.adapt(minimum_jobs=settings.min_jobs, maximum_jobs=settings.jobs)
     cluster.loop.add_callback(_replace_ended_jobs, cluster)
+    cluster.loop.add_callback(_stop_when_starved, cluster, settings.kind, keys.parent)
 
 
 def _wait_for_a_worker(cluster: Any, kind: str, keys: Path) -> None:
-    job_ids = [job.job_id for job in cluster.workers.values()]
+    job_ids = _job_ids(cluster)
     asked, n_absences = time.monotonic(), 0
     while not cluster.scheduler.workers:
         if (keys / "ended").exists():
@@ -157,20 +159,47 @@ def _wait_for_a_worker(cluster: Any, kind: str, keys: Path) -> None:
                 f"log in {keys.parent} says why. Check prologue and interface in [cluster]."
             )
         if n_absences > 1:  # a queue may take a while to list a new job
-            raise SfhdaskError(
-                f"The {kind} jobs {', '.join(job_ids)} failed before any worker started. Ask "
-                f"{kind} why, and check that every node can write to {keys.parent}, the logs of "
-                "[cluster]."
-            )
+            raise SfhdaskError(_never_started(kind, job_ids, keys.parent))
         if time.monotonic() - asked > QUEUE_SECONDS:
             n_absences = n_absences + 1 if have_all_failed(kind, job_ids) else 0
             asked = time.monotonic()
         time.sleep(_POLL_SECONDS)
 
 
+async def _stop_when_starved(cluster: Any, kind: str, logs: Path) -> None:
+    """If the jobs that replace the first all fail, the work would wait for ever."""
+    failed: list[str] = []
+    while cluster.status == Status.running:
+        job_ids = [] if cluster.scheduler.workers else _job_ids(cluster)
+        if not (job_ids and await asyncio.to_thread(have_all_failed, kind, job_ids)):
+            failed = []
+        elif job_ids == failed:
+            warnings.warn(_never_started(kind, job_ids, logs), SfhdaskWarning, stacklevel=1)
+            await cluster.scheduler.close()
+            return
+        else:
+            failed = job_ids
+        await asyncio.sleep(max(QUEUE_SECONDS, 2 * _patience()))  # an ended job is replaced by then
+
+
+def _job_ids(cluster: Any) -> list[str]:
+    return [job.job_id for job in cluster.workers.values() if job.job_id]
+
+
+def _never_started(kind: str, job_ids: list[str], logs: Path) -> str:
+    return (
+        f"The {kind} jobs {', '.join(job_ids)} failed before any worker started. Ask {kind} why, "
+        f"and check that every node can write to {logs}, the logs of [cluster]."
+    )
+
+
+def _patience() -> float:
+    return parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
+
+
 async def _replace_ended_jobs(cluster: Any) -> None:
     """dask-jobqueue goes on counting a job that has reached its wall time, and so starves."""
-    patience = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
+    patience = _patience()
     last_seen: dict[str, float] = {}
     while cluster.status == Status.running:
         names = [str(worker.name) for worker in cluster.scheduler.workers.values()]
