@@ -5,15 +5,18 @@ numbers of galaxies, so a density is galaxies per unit of each variable.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr
 
 LN10 = np.log(10)
+ZERO = -400.0
+"""Stands for the logarithm of zero, since ten to this power is 0.0."""
 
 _BLOCK = 2**16  # terms evaluated at once, few enough to stay in the processor's cache
+_BISECTIONS = 16
 _NEGLIGIBLE = -600.0  # exp is slow where it underflows
 
 
@@ -25,15 +28,32 @@ class Normals:
     sigma: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    restoring: np.ndarray | float = 0.0
+    """Added to the mean when values are clipped, to put back what clipping takes of their sum."""
+
+    def shifted(self, shift: np.ndarray | float) -> "Normals":
+        return replace(self, mean=self.mean + shift)
+
+    def shift_to(self, weights: np.ndarray, totals: np.ndarray, most: float) -> np.ndarray:
+        """The shift of each mixture with which its clipped values of 10^x add up to ``totals``."""
+        low, high = np.full(np.shape(totals), -most), np.full(np.shape(totals), most)
+        for _ in range(_BISECTIONS):
+            shift = (low + high) / 2
+            found = np.vecdot(weights, self.shifted(shift[..., None]).linear_moment(1, clip=True))
+            is_over = found > totals * (1 + 1e-6)
+            is_under = found < totals * (1 - 1e-6)
+            low, high = np.where(is_over, low, shift), np.where(is_under, high, shift)
+        return (low + high) / 2
 
     def linear_moment(self, power: float, *, clip: bool) -> np.ndarray:
         """The mean of (10^x)^power. With ``clip``, an x out of range counts at the nearer end."""
         rate = power * LN10
         tilt = rate * self.sigma
-        whole = np.exp(np.minimum(rate * self.mean + tilt**2 / 2, 700))
+        mean = self.mean + self.restoring if clip else self.mean
+        whole = np.exp(np.minimum(rate * mean + tilt**2 / 2, 700))
         if not clip:
             return whole
-        low, high = (self.low - self.mean) / self.sigma, (self.high - self.mean) / self.sigma
+        low, high = (self.low - mean) / self.sigma, (self.high - mean) / self.sigma
         inside = whole * (ndtr(high - tilt) - ndtr(low - tilt))
         return inside + np.exp(rate * self.low) * ndtr(low) + np.exp(rate * self.high) * ndtr(-high)
 
@@ -67,6 +87,13 @@ class Gaussians:
         for mixture, block, _, terms, log_scale in self._terms(weights, points):
             result[mixture, block] = np.log(terms.sum(axis=0)) + log_scale
         return result.reshape(*weights.shape[:-1], -1)
+
+    def shares(self, weights: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Each component's share of one mixture's density, on (component, point)."""
+        shares = np.zeros((len(weights), len(points)))
+        for _, block, used, terms, _ in self._terms(weights, points):
+            shares[used, block] = terms / terms.sum(axis=0)
+        return shares
 
     def conditional_moments(
         self, weights: np.ndarray, points: np.ndarray

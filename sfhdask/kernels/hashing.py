@@ -22,13 +22,13 @@ def uniform_at(key: int, counts: Int64_1D, uniform: OutFloat64_1D) -> None:
 
 
 @kernel
-def fill_uniform(key: int, first_row: int, uniform: OutFloat32_2D) -> None:
-    """Fill (draw, row), for an even number of draws, with numbers in (0, 1]."""
+def fill_uniform(key: int, counts: Int64_1D, uniform: OutFloat32_2D) -> None:
+    """Fill (draw, count), for an even number of draws up to 128, with numbers in (0, 1]."""
     pairs = len(uniform) // 2
     for pair in range(pairs):
         upper, lower = uniform[2 * pair], uniform[2 * pair + 1]
         for i in range(len(upper)):
-            bits = split_mix(key, (first_row + i) * pairs + pair)
+            bits = split_mix(key, counts[i] * 64 + pair)
             high, low = np.int32(bits >> np.uint64(33)), np.int32(bits & np.uint64(2**31 - 1))
             upper[i] = (np.float32(high) + np.float32(0.5)) * np.float32(2.0**-31)
             lower[i] = (np.float32(low) + np.float32(0.5)) * np.float32(2.0**-31)

@@ -14,6 +14,7 @@ from sfhdask.distribution.halos.models import LOG_MASS, model_bias, model_name
 from sfhdask.errors import MissingVariableError, NotApplicableError, SfhdaskError
 
 RESOLVED_PARTICLES = 100
+_JOINING_HALOS = 100
 
 # Tables and database dumps usually hold only the galaxies that passed someone's cut.
 _FORMATS_WITH_EVERY_HALO = {"lgalaxies", "sage", "santacruz", "tng", "universemachine"}
@@ -70,7 +71,7 @@ class HaloWeights:
         return np.full(self._bins.shape, 1 / (self._description.volume or 1))
 
     def density(self, mass_function: MassFunction) -> np.ndarray:
-        """Halos in each bin. A model or table gives none to a bin that is not complete."""
+        """Halos in each bin. Below the complete bins, a model or table keeps the catalogue's."""
         if is_catalog(mass_function):
             return self.n_halos * self.scale(mass_function)
         if isinstance(mass_function, xr.DataArray) and "mass_bin" in mass_function.dims:
@@ -104,7 +105,19 @@ class HaloWeights:
         )
         density = np.zeros(self._bins.shape)
         density[:, complete] = table.reshape(-1, *nodes.shape) @ _NODE_WEIGHTS * width / 2
+        first = complete.argmax()
+        if first and self._n_halos is not None and self._description.sampling == "box":
+            density[:, :first] = self._n_halos[:, :first] * self._per_halo(density, first)
         return density
+
+    def _per_halo(self, density: np.ndarray, first: int) -> np.ndarray | float:
+        """What one unresolved halo stands for: with no volume, as much as the lightest resolved."""
+        if self._description.volume:
+            return 1 / self._description.volume
+        n_halos = self.n_halos[:, first:]
+        is_joining = (n_halos.cumsum(axis=1) - n_halos < _JOINING_HALOS) & (density[:, first:] > 0)
+        modelled, counted = (np.vecdot(x, is_joining) for x in (density[:, first:], n_halos))
+        return ratio(modelled, counted, otherwise=0)[:, None]
 
     def _complete_bins(self) -> np.ndarray:
         low, high = self._complete_range or (self._lowest_complete_mass(), np.inf)

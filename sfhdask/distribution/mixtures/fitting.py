@@ -1,6 +1,5 @@
 """Fit the conditional galaxy property distribution of Zhang et al. (2023)."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Annotated, Any, Literal
@@ -10,18 +9,16 @@ import xarray as xr
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from sfhdask.catalog.description import Description
-from sfhdask.catalog.halo_counts import HaloCounts
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, as_dataset
 from sfhdask.catalog.selection import NamedSelection, Selection
 from sfhdask.compute.passes import Passes, in_passes
-from sfhdask.compute.reduction import Chunk, Reduction, Rows, add
 from sfhdask.distribution.binning import HaloBins, MassEdges, RedshiftEdges
 from sfhdask.distribution.mixtures import halos
 from sfhdask.distribution.mixtures.grouping import group
 from sfhdask.distribution.mixtures.one_bin import Bin
 from sfhdask.distribution.mixtures.result import example_bins, gather
-from sfhdask.distribution.mixtures.rows import INSIDE, Fate, RowRule, weights_inside
+from sfhdask.distribution.mixtures.rows import RowRule, counted_fates
 from sfhdask.distribution.mixtures.schema import MIXTURES, MixtureStatus
 from sfhdask.distribution.mixtures.settings import ComponentCount, Settings, packed_starts
 from sfhdask.distribution.mixtures.tasks import fit_bins
@@ -138,9 +135,9 @@ def fit_mixtures(
         settings = replace(settings, n_components=starts.shape[1])
     rule = RowRule(bins, selection, chosen)
     counts = halos.by_redshift_index(extent.halos, bins)
-    region = {} if extent.inside is None else {INSIDE: extent.inside}
+    region = {} if extent.inside is None else {halos.INSIDE: extent.inside}
     if mass_function is not None or description.sampling == "grid":
-        fine = counts or (yield from _count_halos(sample, region, bins))
+        fine = counts or (yield from halos.count_halos(sample, region, bins))
         target = "model" if mass_function is None else mass_function
         reweighting = halos.Reweighting.to_mass_function(target, description, fine, bins)
         rule = replace(rule, reweighting=reweighting)
@@ -159,7 +156,7 @@ def fit_mixtures(
     if extent.unknown:
         result.pop("n_halos", None)
         attrs["no_halos"] = extent.unknown
-    result |= bins.coords | chosen.coords | _history_basis(galaxies, chosen)
+    result |= bins.coords | chosen.coords | history_basis(galaxies, chosen)
     return MIXTURES.dataset(result, as_json(attrs))
 
 
@@ -197,7 +194,7 @@ def _fit(
     name = digest([__version__, settings, rule.selection, rule.properties, rule.bins.mass_edges])
     with working_folder(scratch, f"mixtures-{name}") as folder:
         tally, filed = yield group(columns, sample, rule, folder)
-        fates = {fate.name.lower(): int(tally["fates"][fate]) for fate in Fate}
+        fates = counted_fates(tally["fates"])
         if not fates["fitted"]:
             reasons = ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in fates.items() if n)
             raise TooFewGalaxiesError(
@@ -221,19 +218,7 @@ def _in_use(start: np.ndarray) -> np.ndarray | None:
     return used if len(used) else None
 
 
-def _count_halos(sample: Sample, region: dict[str, Any], bins: HaloBins) -> Passes[HaloCounts]:
-    names = ["redshift", "host_halo_mass", *{"is_central"}.intersection(sample.galaxies.variables)]
-    columns = {name: column(sample.galaxies, name) for name in names} | region
-    count = Reduction(functools.partial(_count_centrals, bins), add, name="count-halos")
-    return (yield count.over_galaxies(columns, sample=Rows(weight=sample.weight)))
-
-
-def _count_centrals(bins: HaloBins, chunk: Chunk) -> HaloCounts:
-    weights = weights_inside(chunk) * (chunk.get("is_central", 1) != 0)
-    return HaloCounts.of(bins.redshift_index(chunk["redshift"]), chunk["host_halo_mass"], weights)
-
-
-def _history_basis(galaxies: xr.Dataset, properties: Properties) -> dict[str, Any]:
+def history_basis(galaxies: xr.Dataset, properties: Properties) -> dict[str, Any]:
     """What turns drawn coefficients or lognormal parameters back into a history."""
     basis = {}
     if properties.has_coefficients or properties.has_lognormal_parameters:
@@ -244,7 +229,7 @@ def _history_basis(galaxies: xr.Dataset, properties: Properties) -> dict[str, An
     return basis
 
 
-def _listed(counts: dict[str, int]) -> str:
+def listed(counts: dict[str, int]) -> str:
     return ", ".join(f"{n:,} {name.lower().replace('_', ' ')}" for name, n in counts.items() if n)
 
 
@@ -253,6 +238,6 @@ def summarise(mixtures: xr.Dataset) -> str:
     bins = {flag.name: int(np.count_nonzero(status == flag)) for flag in MixtureStatus}
     line = (
         f"{rows.pop('fitted'):,} {mixtures.attrs['selection'].removeprefix('all ')} in "
-        f"{', '.join(mixtures['property'].values)}; bins: {_listed(bins)}"
+        f"{', '.join(mixtures['property'].values)}; bins: {listed(bins)}"
     )
-    return f"{line}; not fitted: {_listed(rows)}" if any(rows.values()) else line
+    return f"{line}; not fitted: {listed(rows)}" if any(rows.values()) else line

@@ -32,6 +32,12 @@ class Filed:
     width: int
     blocks: np.ndarray
 
+    @classmethod
+    def of(cls, scratch: Scratch, width: int, chunks: list[np.ndarray]) -> "Filed":
+        """From what ``file_rows`` returned for each chunk in turn."""
+        blocks = np.concatenate(chunks)
+        return cls(scratch, width, blocks[np.argsort(blocks["bin"], kind="stable")])
+
     def __getitem__(self, chosen: Any) -> "Filed":
         return Filed(self.scratch, self.width, self.blocks[chosen])
 
@@ -68,8 +74,7 @@ def group(columns: dict[str, Any], sample: Sample, rule: RowRule, scratch: Scrat
 
 
 def _indexed(scratch: Scratch, width: int, merged: tuple[Any, list[np.ndarray]]) -> Any:
-    tally, blocks = merged[0], np.concatenate(merged[1])
-    return tally, Filed(scratch, width, blocks[np.argsort(blocks["bin"], kind="stable")])
+    return merged[0], Filed.of(scratch, width, merged[1])
 
 
 def _group_chunk(rule: RowRule, scratch: Scratch, chunk: Chunk) -> tuple[Any, list[np.ndarray]]:
@@ -106,11 +111,15 @@ def _tally(rule: RowRule, chunk: Chunk, placed: Placed) -> dict[str, np.ndarray]
 def _file(rule: RowRule, chunk: Chunk, placed: Placed, scratch: Scratch) -> np.ndarray:
     fitted = np.flatnonzero(placed.is_fitted)
     bins = (placed.redshift_index * rule.bins.shape[1] + placed.mass_index).take(fitted)
+    rows = np.array([placed.weights.take(fitted), *rule.values(chunk, fitted)], "<f4")
+    return file_rows(rows, bins, chunk, scratch)
+
+
+def file_rows(rows: np.ndarray, bins: np.ndarray, chunk: Chunk, scratch: Scratch) -> np.ndarray:
+    """Save a chunk's float32 rows, on (column, row), by bin. The answer is their blocks."""
     counts = np.bincount(bins)
     # NumPy sorts narrow integers by radix, in linear time.
-    fitted = fitted.take(np.argsort(bins.astype(np.min_scalar_type(len(counts))), kind="stable"))
-    rows = np.array([placed.weights.take(fitted), *rule.values(chunk, fitted)], "<f4")
-
+    rows = rows.take(np.argsort(bins.astype(np.min_scalar_type(len(counts))), kind="stable"), 1)
     blocks = np.zeros(np.count_nonzero(counts), _BLOCK)
     blocks["bin"] = np.flatnonzero(counts)
     blocks["rows"] = counts[blocks["bin"]]

@@ -1,5 +1,6 @@
 """Halos in each bin, and the weights that make a grid in halo mass follow a mass function."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +9,14 @@ import xarray as xr
 
 from sfhdask.catalog.description import Description
 from sfhdask.catalog.halo_counts import FINE_CENTRES, HaloCounts, fine_bin
+from sfhdask.catalog.sample import Sample
+from sfhdask.compute.passes import Passes
+from sfhdask.compute.reduction import Chunk, Reduction, Rows, add
 from sfhdask.distribution.binning import HaloBins
 from sfhdask.distribution.halos.mass_function import mass_function_table
+from sfhdask.distribution.properties import column
 
+INSIDE = "<in region>"
 _SAME_REDSHIFT = 1e-5  # survives a round trip through float32
 
 
@@ -28,6 +34,26 @@ def by_redshift_index(stored: HaloCounts | None, bins: HaloBins) -> HaloCounts |
         indices[nearest] = np.arange(len(nearest))
     pairs = zip(indices.tolist(), stored.by_redshift.values(), strict=True)
     return sum((HaloCounts({index: counts}) for index, counts in pairs), HaloCounts())
+
+
+def count_halos(sample: Sample, region: dict[str, Any], bins: HaloBins) -> Passes[HaloCounts]:
+    """The centrals, under the bins' redshift indices."""
+    names = ["redshift", "host_halo_mass", *{"is_central"}.intersection(sample.galaxies.variables)]
+    columns = {name: column(sample.galaxies, name) for name in names} | region
+    count = Reduction(functools.partial(_count_centrals, bins), add, name="count-halos")
+    return (yield count.over_galaxies(columns, sample=Rows(weight=sample.weight)))
+
+
+def _count_centrals(bins: HaloBins, chunk: Chunk) -> HaloCounts:
+    weights = weights_inside(chunk) * (chunk.get("is_central", 1) != 0)
+    return HaloCounts.of(bins.redshift_index(chunk["redshift"]), chunk["host_halo_mass"], weights)
+
+
+def weights_inside(chunk: Chunk) -> np.ndarray:
+    weights = (
+        np.ones(len(chunk.rows), "f4") if chunk.weights is None else chunk.weights.astype("f4")
+    )
+    return weights * chunk[INSIDE] if INSIDE in chunk else weights
 
 
 def in_bins(counts: HaloCounts, bins: HaloBins) -> np.ndarray:

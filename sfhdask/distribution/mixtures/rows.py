@@ -12,10 +12,9 @@ from sfhdask.catalog.peaks import unusable_fits
 from sfhdask.catalog.selection import Selection
 from sfhdask.compute.reduction import Chunk
 from sfhdask.distribution.binning import HaloBins
-from sfhdask.distribution.mixtures.halos import Reweighting
+from sfhdask.distribution.mixtures.halos import INSIDE, Reweighting, weights_inside
 from sfhdask.distribution.properties import Properties, column
 
-INSIDE = "<in region>"
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -31,6 +30,10 @@ class Fate(IntEnum):
     OUTSIDE_BINS = 6
     NO_HALO_MASS = 7
     OUTSIDE_REGION = 8
+
+
+def counted_fates(counts: np.ndarray) -> dict[str, int]:
+    return {fate.name.lower(): int(counts[fate]) for fate in Fate}
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class RowRule:
     selection: Selection
     properties: Properties
     reweighting: Reweighting | None = None
+    takes_any_value: bool = False
+    """A row is fitted even if some of its values are zero or undefined."""
 
     @classmethod
     def of(cls, mixtures: xr.Dataset) -> "RowRule":
@@ -67,7 +72,8 @@ class RowRule:
     def columns(self, galaxies: xr.Dataset) -> dict[str, Any]:
         """What ``place`` and ``values`` need in a chunk."""
         names = ["host_halo_mass", *self.selection.columns, *self.properties.names]
-        unusable = unusable_fits(galaxies) if self.properties.has_lognormal_parameters else {}
+        is_choosy = self.properties.has_lognormal_parameters and not self.takes_any_value
+        unusable = unusable_fits(galaxies) if is_choosy else {}
         return {name: column(galaxies, name) for name in names} | unusable
 
     def place(self, chunk: Chunk) -> Placed:
@@ -81,12 +87,13 @@ class RowRule:
         if chunk.in_sample is not None:
             selected &= chunk.in_sample
         reasons = {
-            Fate.NO_LOGARITHM: ~self._has_values(chunk),
             Fate.NOT_SELECTED: ~selected,
             Fate.NO_WEIGHT: weights == 0,
             Fate.OUTSIDE_BINS: (redshift_index < 0) | (mass_index < 0),
             Fate.NO_HALO_MASS: ~(mass > 0),
         }
+        if not self.takes_any_value:
+            reasons[Fate.NO_LOGARITHM] = ~self._has_values(chunk)
         if "<unresolved>" in chunk:
             reasons[Fate.EARLY_PEAK] = chunk["<unresolved>"]
             reasons[Fate.LATE_PEAK] = chunk["<late peak>"]
@@ -109,13 +116,6 @@ class RowRule:
             values = chunk[name]
             usable &= (values > 0) & (values < np.inf) if logged else np.abs(values) < _LARGEST
         return usable
-
-
-def weights_inside(chunk: Chunk) -> np.ndarray:
-    weights = (
-        np.ones(len(chunk.rows), "f4") if chunk.weights is None else chunk.weights.astype("f4")
-    )
-    return weights * chunk[INSIDE] if INSIDE in chunk else weights
 
 
 def _floating(values: np.ndarray) -> np.ndarray:

@@ -12,7 +12,8 @@ The attributes hold the catalogue's ``Description``, the ``Selection``, ``fit_op
 from enum import IntEnum
 from typing import Any
 
-from sfhdask.catalog.schema import DT, TIME
+from sfhdask.distribution.mocks.donors import DONORS
+from sfhdask.distribution.properties import State
 from sfhdask.variables import Schema, Variable
 
 
@@ -41,6 +42,15 @@ def _unbinned(name: str, long_name: str, *dims: str) -> Variable:
     return Variable(name, "1", f"{long_name} outside every mass bin", ("redshift", *dims))
 
 
+HISTORY_BASIS = (
+    *DONORS.values(),
+    Variable("mean_history", "1", "mean normalised formed-mass history", ("time",)),
+    Variable(
+        "history_components", "1", "history that a0, a1, ... multiply", ("coefficient", "time")
+    ),
+)
+"""What turns drawn properties into a history, in a model that was fitted to histories."""
+
 MIXTURES = Schema(
     _coordinate("redshift", "1", "redshift of the snapshot, or mean redshift of the slice"),
     _coordinate("redshift_low", "1", "lower edge of the redshift slice", "redshift"),
@@ -60,6 +70,13 @@ MIXTURES = Schema(
     _per_bin("weights", "share of the fitted galaxies in the component", "component"),
     _per_bin("means", "mean of the component", "component", "property"),
     _per_bin("covariances", "covariance of the component", "component", "property", "property2"),
+    _per_bin(
+        "states",
+        "whether the component's galaxies have a value",
+        *("component", "property"),
+        dtype="uint8",
+        flags=State,
+    ),
     _per_bin("n_galaxies", "fitted galaxies"),
     _per_bin("n_halos", "host halos, counted before any selection"),
     # How the fit went
@@ -101,11 +118,5 @@ MIXTURES = Schema(
     # Only for a grid in halo mass
     _coordinate("fine_mass", "dex(Msun)", "centre of a narrow bin of host halo mass"),
     Variable("reweighting", "1", "factor on each row's weight", ("redshift", "fine_mass")),
-    # Only with PCA coefficients among the properties
-    TIME,
-    DT,
-    Variable("mean_history", "1", "mean normalised formed-mass history", ("time",)),
-    Variable(
-        "history_components", "1", "history that a0, a1, ... multiply", ("coefficient", "time")
-    ),
+    *HISTORY_BASIS,
 )

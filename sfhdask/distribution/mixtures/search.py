@@ -28,8 +28,8 @@ class Search:
         sizes = [size for size in _ROUND_ROWS if 2 * size < n_rows]
         self._heats, self._rounds, self._sees_every_row = [rows], [], not sizes
         if n_rows > _HEAT_ROWS:
-            self._heats = [_sample(rows, _HEAT_ROWS, random) for _ in range(_HEATS)]
-            self._rounds = [_sample(rows, size, random) for size in sizes] or [rows]
+            self._heats = [sample_of(rows, _HEAT_ROWS, random) for _ in range(_HEATS)]
+            self._rounds = [sample_of(rows, size, random) for size in sizes] or [rows]
 
     def finalists(self, count: int, restarts: int, to_beat: float) -> tuple[np.ndarray, float]:
         """The few best distinct mixtures of ``count`` components, and their best likelihood.
@@ -38,12 +38,14 @@ class Search:
         """
         random = np.random.default_rng([self._seed, count])
         if count == 1:
-            return _starts(self._heats[0], 1, 1, self._scale, random), -np.inf
+            return seeded_starts(self._heats[0], 1, 1, self._scale, random), -np.inf
         # A small bin has many more optima, and each start costs little.
         each = -(-restarts // _HEATS) if self._rounds else 2 * restarts
         heats = []
         for rows in self._heats:
-            leaders = self._run(_starts(rows, count, each, self._scale, random), rows, _HEAT_STEPS)
+            leaders = self._run(
+                seeded_starts(rows, count, each, self._scale, random), rows, _HEAT_STEPS
+            )
             heats.append(self._run(leaders.mixtures[: -(-each // _STARTS_PER_SURVIVOR)], rows))
         runs = Runs.joined(heats)
         for rows in self._rounds:
@@ -80,13 +82,13 @@ def thinned(rows: np.ndarray, size: int, random: np.random.Generator) -> np.ndar
     return rows.take(bounds[:-1] + (random.random(size) * np.diff(bounds)).astype(int), axis=1)
 
 
-def _sample(rows: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
+def sample_of(rows: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
     sample = lanes(len(rows), size)
     sample[:] = thinned(rows, size, random)
     return sample
 
 
-def _starts(
+def seeded_starts(
     rows: np.ndarray, count: int, restarts: int, scale: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
     """Narrow components on k-means++ seeds, so that the first E step is nearly a partition.
@@ -94,7 +96,7 @@ def _starts(
     They take turns to be round in the properties' own units, round in standardised ones, and
     shaped like the bin.
     """
-    few = thinned(rows, _SEED_ROWS, random).astype(np.float64)
+    few = thinned(rows, max(_SEED_ROWS, 32 * count), random).astype(np.float64)
     weights, points = few[0], few[1:]
     even, own = np.ones(len(scale)), scale.min() ** 2 / scale**2
     widths = np.array([own / own.mean(), even, even])[np.arange(restarts) % 3]

@@ -1,135 +1,255 @@
-"""Draw galaxies for a chunk of halos."""
+"""Draw galaxies for a chunk of halos, from NumPy columns and the halos' positions in their list."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from enum import IntEnum
+import functools
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 import numpy as np
 
-from sfhdask.compute.bins import bin_numbers, log10
-from sfhdask.compute.draws import stream_key
+from sfhdask.catalog.schema import GALAXY_ID, POPULATION
+from sfhdask.compute.draws import Stream, uniform
 from sfhdask.compute.reduction import Chunk
-from sfhdask.distribution.gaussians import LN10
-from sfhdask.distribution.mocks.smoothing import SmoothModel
-from sfhdask.errors import SfhdaskError
-from sfhdask.kernels.draws import BEYOND, CORNERS, PLACE_SIZE, TOTAL, galaxy_drawer, place_halos
-from sfhdask.kernels.hashing import fill_uniform
-from sfhdask.kernels.simd import LANES
+from sfhdask.distribution.gaussians import LN10, ZERO
+from sfhdask.distribution.joint.schema import DISTANCE, HOST_MASS, PIVOT
+from sfhdask.distribution.joint.training import ORBIT_VECTORS, orbit_scale
+from sfhdask.distribution.lines.kinds import Line
+from sfhdask.distribution.mocks.hosts import DrawStatus, Hosts, blocks, is_usable
+from sfhdask.distribution.mocks.noise import noise
+from sfhdask.distribution.mocks.tables import Tables
+from sfhdask.distribution.occupants.occupants import Occupants, blend
+from sfhdask.distribution.occupants.snapshots import Snapshots
+from sfhdask.distribution.properties import Properties
+from sfhdask.kernels.draws import draw_counts
+from sfhdask.variables import Schema, Variable
 
-_BLOCK = 10_000  # rows at a time, so that the temporaries stay in the processor's cache
+IDS_PER_HALO = 10**6
+"""A galaxy's ID is its host's index times this, plus 0 for the central and 1, 2, ... otherwise."""
 
+POPULATED = POPULATION.extended(
+    Variable("halo_index", "1", "position of the host among the halos given", dtype="int64"),
+    Variable("has_galaxy", "1", "a galaxy was drawn", dtype="bool"),
+    Variable("status", "1", "outcome of the draw", dtype="uint8", flags=DrawStatus),
+)
 
-class DrawStatus(IntEnum):
-    GALAXY = 0
-    EMPTY = 1
-    """The halo holds no galaxy of the model's selection."""
-    OTHER_ROLE = 2
-    """The row is a satellite where a halo or a central is wanted, or the reverse."""
-    INVALID_INPUT = 3
-    """Its mass, redshift or a given property is not finite, or has no logarithm."""
+_MOST_CACHED = 16
+Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Sampler:
-    model: SmoothModel
-    seed: int
-    stream: int
-    extrapolate: bool
-    clip: bool
-    is_central: bool | None
-    """What a row's own ``is_central``, if it has one, must be. None takes every row."""
+    """What it draws for a halo depends on the seed and ``Chunk.rows``, and on no other halo."""
 
-    def occupancy(self, halos: Chunk) -> np.ndarray:
-        """The mean number of galaxies in each halo."""
-        means = (places[:, TOTAL] for _, _, _, places, _ in self._blocks(halos))
-        return np.concatenate([[], *means])
+    snapshots: Snapshots
+    roles: tuple[str | None, ...]
+    properties: Properties
+    halo_properties: Mapping[str, str]
+    """With their definitions. A chunk holds each as a column."""
+    orbit: tuple[str, ...]
+    seed: int = 0
+    extrapolate: bool = False
+    clip: bool = True
+    given: tuple[str, ...] = ()
+    lines: tuple[Line, ...] = ()
+    placed: tuple[str, ...] = ()
+    """The parts of the orbit whose vectors the chunks hold and the galaxies get."""
+    box_size: float | None = None
+    _cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
-    def draw(self, halos: Chunk, *, always: bool) -> dict[str, np.ndarray]:
-        """The drawn properties and a status. With ``always``, no halo is left empty by chance."""
-        model, size = self.model, len(halos.rows)
-        drawn = {name: np.empty(size, np.float32) for name in model.drawn}
-        statuses = np.empty(size, np.uint8)
-        key = stream_key(self.seed, self.stream) % 2**64 >> 1
-        odds = np.zeros(CORNERS * model.n_components + LANES, np.float32)
-        lanes, fitted = np.empty((2, LANES), np.float32), np.empty((len(drawn), _BLOCK), np.float32)
-        for block, given, below, places, status in self._blocks(halos):
-            noise = _noise(key, halos.rows[block.start], len(status), len(drawn))
-            galaxy_drawer(len(given), len(drawn))(
-                *(model.nodes, model.trends, model.shapes, model.log_peaks, model.stride),
-                *(below, places, given, noise, always, self.clip, odds, lanes, fitted, status),
-            )
-            statuses[block] = status
-            for name, values in zip(drawn, fitted[:, : len(status)], strict=True):
-                if model.is_logged[name]:
-                    np.exp(values * np.float32(LN10), out=drawn[name][block])
-                else:
-                    drawn[name][block] = values
-        return drawn | {"status": statuses, "has_galaxy": statuses == DrawStatus.GALAXY.value}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, item.name) for item in fields(self) if item.init)
 
-    def _blocks(self, halos: Chunk) -> Iterator[tuple]:
-        """Each block's slice, given values, first nodes, places and statuses so far."""
-        model = self.model
-        for start in range(0, len(halos.rows), _BLOCK):
-            block = slice(start, start + _BLOCK)
-            columns = {name: values[block] for name, values in halos.items()}
-            log_mass, redshift, given, status = self._read(columns)
-            earlier, below = (
-                bin_numbers(redshift, model.redshifts),
-                bin_numbers(log_mass, model.masses),
-            )
-            later = (redshift - model.redshifts[earlier]) / np.diff(model.redshifts)[earlier]
-            places = np.empty((len(status), PLACE_SIZE), np.float32)
-            place_halos(
-                model.nodes, model.stride, log_mass, earlier, later.astype("f4"), below, places
-            )
-            if not self.extrapolate:
-                self._check_range(log_mass, redshift, places[:, BEYOND])
-            yield block, given, below, places, status
+    @property
+    def drawn(self) -> Schema:
+        """The properties and luminosities."""
+        labels = zip(
+            *[getattr(self.properties, n) for n in ("names", "units", "long_names")], strict=True
+        )
+        return Schema(
+            *(Variable(*label, dtype="float32") for label in labels if label[0] not in self.given),
+            *(
+                Variable(f"luminosity_{line.name}", "Lsun", f"{line.name} luminosity", dtype="f4")
+                for line in self.lines
+            ),
+        )
 
-    def _read(self, halos: Mapping[str, np.ndarray]) -> tuple[np.ndarray, ...]:
-        """log10 mass (NaN for a row to pass over), redshift, the given values, and a status."""
-        log_mass = log10(halos["host_halo_mass"].astype(np.float32, copy=False))
-        valid, redshift = np.isfinite(log_mass), halos["redshift"]
-        if (redshift == redshift[0]).all():  # most chunks hold one snapshot
-            redshift = redshift[:1]
-        if not (is_finite := np.isfinite(redshift)).all():
-            valid &= is_finite
-            redshift = np.where(is_finite, redshift, self.model.redshifts[1])
-        given = np.empty((len(self.model.given), len(valid)), np.float32)
-        for row, name in zip(given, self.model.given, strict=True):
-            row[:] = log10(halos[name]) if self.model.is_logged[name] else halos[name]
-            valid &= np.isfinite(row)
-        status = ~valid * np.uint8(DrawStatus.INVALID_INPUT)
-        if "is_central" in halos and self.is_central is not None:
-            is_other = (halos["is_central"] != 0) != self.is_central
-            np.maximum(status, is_other * np.uint8(DrawStatus.OTHER_ROLE), out=status)
-        log_mass[status > 0] = np.nan
-        return log_mass.astype(float), np.array(redshift, float), given, status
+    @property
+    def galaxy_schema(self) -> Schema:
+        """What ``galaxies`` returns."""
+        names = [GALAXY_ID.name, "host_id", "halo_index", "redshift", HOST_MASS]
+        names += [] if None in self.roles else ["is_central"]
+        names += [name for part in self.placed for name in ORBIT_VECTORS[part]]
+        of_hosts = (Variable(n, "1", f"{n} of the host", dtype="f4") for n in self.halo_properties)
+        return Schema(*(POPULATED[name] for name in names), *of_hosts, *self.drawn.values())
 
-    def _check_range(self, log_mass: np.ndarray, redshift: np.ndarray, beyond: np.ndarray) -> None:
-        remedy = "Leave such halos out, or pass extrapolate=True."
-        first, last = self.model.redshift_range
-        if (outside := (redshift < first) | (redshift > last)).any():
-            raise SfhdaskError(
-                f"A halo at z = {redshift[outside][0]:g} is outside the fitted redshifts, "
-                f"{max(first, 0):.2f} to {last:.2f}. {remedy}"
-            )
-        if (outside := abs(beyond) > 1e-5).any():
-            row = outside.argmax()
-            raise SfhdaskError(
-                f"A halo of 10^{log_mass[row]:.2f} Msun is outside the masses fitted at z = "
-                f"{redshift[row % len(redshift)]:g}, which end at "
-                f"10^{log_mass[row] - beyond[row]:.2f} Msun. {remedy}"
-            )
+    def count(self, halos: Chunk) -> int:
+        """How many galaxies ``galaxies`` gives these halos."""
+        return sum(int(first.sum() + others.sum()) for *_, first, others in self._counted(halos))
 
+    def galaxies(self, halos: Chunk) -> Columns:
+        """A row for each galaxy, in the order of their IDs. Satellites' rows are not halos."""
+        parts = [self._galaxies(*block) for block in self._counted(halos)]
+        joined = {
+            name: np.concatenate([np.zeros(0, v.dtype), *(p[name] for p in parts)], dtype=v.dtype)
+            for name, v in self.galaxy_schema.items()
+        }
+        if (np.diff(ids := joined[GALAXY_ID.name]) < 0).any():  # the chunk has several redshifts
+            order = np.argsort(ids, kind="stable")
+            joined = {name: values[order] for name, values in joined.items()}
+        return joined
 
-def _noise(key: int, first_row: int, n_rows: int, n_normals: int) -> np.ndarray:
-    """Two uniform numbers for each row, and then normal ones, by the method of Box and Muller."""
-    pairs = (n_normals + 1) // 2
-    noise = np.empty((2 + 2 * pairs, n_rows), np.float32)
-    fill_uniform(key, first_row, noise)
-    first, second = noise[2 : 2 + pairs], noise[2 + pairs :]
-    radius, angle = np.sqrt(-2 * np.log(first)), np.float32(2 * np.pi) * second
-    np.multiply(radius, np.cos(angle), out=first)
-    np.multiply(radius, np.sin(angle), out=second)
-    return noise
+    def one_each(self, halos: Chunk) -> Columns:
+        """Keep every row. With ``given`` properties each is a known galaxy, or else a halo."""
+        size = len(halos.rows)
+        drawn = {name: np.full(size, np.nan, np.float32) for name in self.drawn}
+        status = ~is_usable(halos) * np.uint8(DrawStatus.INVALID_INPUT)
+        for name in self.given:
+            status[np.isnan(self.properties.fitted(name, halos[name]))] = DrawStatus.INVALID_INPUT
+        population = self._population_of(halos)
+        status[(population < 0) & (status == 0)] = DrawStatus.OTHER_ROLE
+        for place, rows in blocks(
+            self.snapshots, halos, np.flatnonzero(status == 0), self.extrapolate
+        ):
+            block, populations = halos.take(rows), self._populations(place)
+            hosts = Hosts.of(block, populations, self.halo_properties, self.extrapolate)
+            means = np.choose(population[rows], [hosts.mean_number(one) for one in populations])
+            least = 0 if self.given else uniform(self.seed, block.rows, Stream.HAS_CENTRAL)
+            ids = block.rows * IDS_PER_HALO
+            values, suits = self._draw(place, hosts, population[rows], ids, block)
+            outcome = np.where(suits, DrawStatus.GALAXY, DrawStatus.INVALID_INPUT)
+            status[rows] = outcome = np.where(means > least, outcome, DrawStatus.EMPTY)
+            for name in drawn:
+                drawn[name][rows] = np.where(outcome == DrawStatus.GALAXY, values[name], np.nan)
+        return drawn | {"status": status, "has_galaxy": status == DrawStatus.GALAXY}
+
+    def _population_of(self, halos: Chunk) -> np.ndarray:
+        """For each row, the index of its population, or -1. After the last comes their blend."""
+        if "is_central" not in halos or (self.given and self.roles == (None,)):
+            return np.full(len(halos.rows), len(self.roles) if len(self.roles) > 1 else 0)
+        central, satellite = self._first_and_others
+        return np.where(halos["is_central"] != 0, central, satellite if self.given else -1)
+
+    @property
+    def _first_and_others(self) -> tuple[int, int]:
+        """The populations of a halo's central and of its other galaxies, or -1."""
+        first, others = (
+            next((i for i, role in enumerate(self.roles) if role in (wanted, None)), -1)
+            for wanted in ("centrals", "satellites")
+        )
+        return first, others
+
+    def _counted(self, halos: Chunk) -> Iterator[tuple[float, Chunk, Hosts, Any, Any]]:
+        """Blocks of halos, with the number of centrals and of satellites in each halo."""
+        usable = np.flatnonzero(is_usable(halos) & (halos.get("is_central", 1) != 0))
+        for place, rows in blocks(self.snapshots, halos, usable, self.extrapolate):
+            block, populations = halos.take(rows), self._populations(place)
+            hosts = Hosts.of(block, populations, self.halo_properties, self.extrapolate)
+            (one, other), mean = self._first_and_others, np.zeros(len(rows))
+            if one >= 0:
+                mean = hosts.mean_number(populations[one])
+            first = uniform(self.seed, block.rows, Stream.HAS_CENTRAL) < mean
+            others = np.zeros(len(rows), np.int64)
+            if other >= 0:
+                own = populations[other]
+                mean = np.maximum(mean - 1, 0) if one == other else hosts.mean_number(own)
+                chance = uniform(self.seed, block.rows, Stream.SATELLITE_COUNT)
+                draw_counts(mean, own.excess_pairs[hosts.cells], chance, IDS_PER_HALO - 1, others)
+            yield place, block, hosts, first, others
+
+    def _galaxies(
+        self, place: float, halos: Chunk, hosts: Hosts, first: np.ndarray, others: np.ndarray
+    ) -> Columns:
+        counts = first + others
+        host = np.repeat(np.arange(len(counts)), counts)
+        rank = np.arange(len(host)) - (counts.cumsum() - others - 1)[host]
+        vectors = [name for part in self.placed for name in ORBIT_VECTORS[part]]
+        copied = ["redshift", HOST_MASS, *self.halo_properties, *vectors]
+        galaxies = {name: halos[name][host] for name in copied}
+        index, is_central = halos.rows[host], rank == 0
+        ids = index * IDS_PER_HALO + rank
+        population = np.where(is_central, *self._first_and_others)
+        galaxies |= self._draw(place, hosts.take(host), population, ids, galaxies)[0]
+        self._place(galaxies, ids, np.flatnonzero(rank))
+        host_id = np.where(first, halos.rows * IDS_PER_HALO, -1)[host]
+        links = {GALAXY_ID.name: ids, "host_id": host_id, "halo_index": index}
+        return galaxies | links | {"is_central": is_central}
+
+    def _draw(
+        self, place: float, hosts: Hosts, population: np.ndarray, ids: np.ndarray, rows: Columns
+    ) -> tuple[Columns, np.ndarray]:
+        """Properties, orbits and luminosities; and whether a row's given values were possible."""
+        names = [name for name in (*self.properties.names, *self.orbit) if name not in self.given]
+        given = [
+            np.maximum(self.properties.fitted(n, rows[n]), self._lowest(n)) for n in self.given
+        ]
+        known = np.array([hosts.log_mass - np.float32(PIVOT), *hosts.features, *given], np.float32)
+        cells = hosts.cells + population * len(self._populations(place)[0].masses)
+        numbers = noise(self.seed, Stream.GALAXIES, ids, len(names))
+        tables = self._tables(place, knows_features=True)
+        values, components = tables.draw(cells, np.nan_to_num(known), hosts.beyond, numbers)
+        if len(lacking := np.flatnonzero(np.isnan(hosts.features[:1]))):  # they go by mass alone
+            fewer = np.delete(known, slice(1, 1 + len(hosts.features)), 0).take(lacking, 1)
+            values[:, lacking], components[lacking] = self._tables(
+                place, knows_features=False
+            ).draw(cells[lacking], fewer, hosts.take(lacking).beyond, numbers.take(lacking, 1))
+        suits = tables.suit(components, known) if given else np.array(True)
+
+        drawn = dict(zip(names, values, strict=True))
+        for name, row in drawn.items():
+            if name in self.orbit or self.properties.is_logged(name):
+                np.exp(row * np.float32(LN10), out=row)
+        for line in self.lines:
+            drawn[f"luminosity_{line.name}"] = self._luminosity(line, rows | drawn, ids)
+        return drawn, suits
+
+    def _lowest(self, name: str) -> float:
+        return ZERO if self.properties.is_logged(name) else -np.inf
+
+    def _luminosity(self, line: Line, galaxies: Columns, ids: np.ndarray) -> np.ndarray:
+        """A galaxy that lacks what the relation needs, such as one without gas, is dark."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            median = line.median_luminosity(galaxies, galaxies["redshift"])
+        normal = noise(self.seed, 2**32 + zlib.crc32(line.name.encode()), ids, 1)[2]
+        return np.nan_to_num(median, posinf=0) * 10 ** (line.scatter * normal)
+
+    def _place(self, galaxies: Columns, ids: np.ndarray, satellites: np.ndarray) -> None:
+        """Move satellites from their host's position and velocity, in a random direction."""
+        if not (self.placed and len(satellites)):
+            return
+        scale = orbit_scale(np.log10(galaxies[HOST_MASS][satellites]))
+        normals = noise(self.seed, Stream.SATELLITES, ids[satellites], 6)[2:].reshape(2, 3, -1)
+        for part, direction in zip(ORBIT_VECTORS, normals, strict=True):
+            if part not in self.placed:
+                continue
+            length = np.nan_to_num(galaxies[part][satellites]) * scale
+            offsets = direction * (length / np.linalg.norm(direction, axis=0))
+            for name, offset in zip(ORBIT_VECTORS[part], offsets, strict=True):
+                moved = galaxies[name][satellites] + offset
+                if part == DISTANCE and self.box_size:
+                    # Rounding can carry a value that is just inside the box onto its far side.
+                    moved = (moved % self.box_size).astype(np.float32) % np.float32(self.box_size)
+                galaxies[name][satellites] = moved
+
+    def _populations(self, place: float) -> list[Occupants]:
+        def make() -> list[Occupants]:
+            own = self.snapshots.at(place)
+            is_needed = self.given and len(own) > 1
+            return [*own, blend(own, np.ones((len(own), 1)))] if is_needed else own
+
+        return self._remembered(place, make)
+
+    def _tables(self, place: float, *, knows_features: bool) -> Tables:
+        names = [*self.halo_properties, *self.properties.names, *self.orbit]
+        n_features = len(self.halo_properties)
+        known = [*range(n_features * knows_features), *map(names.index, self.given)]
+        drawn = [i for i in range(n_features, len(names)) if i not in known]
+        make = functools.partial(Tables, self._populations(place), known, drawn, self.clip)
+        return self._remembered((place, knows_features), make)
+
+    def _remembered(self, key: Any, make: Callable[[], Any]) -> Any:
+        if (value := self._cache.get(key)) is None:
+            if len(self._cache) >= _MOST_CACHED:
+                self._cache.clear()
+            value = self._cache[key] = make()
+        return value

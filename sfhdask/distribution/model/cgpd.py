@@ -1,5 +1,6 @@
 """The conditional galaxy property distribution of Zhang et al. (2023), as a working model."""
 
+import functools
 import html
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,22 +11,30 @@ import numpy as np
 import xarray as xr
 
 from sfhdask.catalog.description import Description
+from sfhdask.catalog.sample import SampleLike
+from sfhdask.catalog.schema import Galaxies
 from sfhdask.cosmology import Cosmology
 from sfhdask.distribution.gaussians import ratio
 from sfhdask.distribution.halos.mass_function import SAME_REDSHIFT, MassFunction
 from sfhdask.distribution.halos.weights import HaloWeights
+from sfhdask.distribution.joint.fitting import fit_joint
+from sfhdask.distribution.joint.schema import ORBIT
 from sfhdask.distribution.mocks import drawing
-from sfhdask.distribution.model import lines
+from sfhdask.distribution.model import lines, of_joint, quenching
 from sfhdask.distribution.model import properties as of_properties
 from sfhdask.distribution.model.components import Components
-from sfhdask.distribution.model.file import read_model, write_model
-from sfhdask.distribution.model.stated import as_mixtures, shared_attrs, stated_attrs
+from sfhdask.distribution.model.file import read_any, write_model
+from sfhdask.distribution.model.stated import as_mixtures, is_joint, shared_attrs, stated_attrs
 from sfhdask.distribution.model.weighting import Weighting
+from sfhdask.distribution.occupants.of_bins import binned_occupants
+from sfhdask.distribution.occupants.snapshots import Snapshots
 from sfhdask.errors import SfhdaskError, TooFewGalaxiesError
 
 
 class CGPD:
-    """Phi(p | M, z): the galaxies of a halo, as a Gaussian mixture in each bin of M and z.
+    """Phi(p | M, z): the galaxies of a halo, as a Gaussian mixture that depends on M and z.
+
+    ``CGPD.fit`` makes a model of every galaxy, and ``CGPD.load`` reads that of a run.
 
     Predictions are labelled arrays on redshift. Their ``mass_function`` is "catalog" for the
     catalogue's own halo counts, "model" or the name of a colossus model, or a table. Values of
@@ -34,7 +43,8 @@ class CGPD:
     Parameters
     ----------
     mixtures
-        The result of ``fit_mixtures`` or, for their total, those of centrals and of satellites.
+        The result of ``fit_mixtures`` or, for their total, those of centrals and of satellites;
+        or the step ``model`` of a run.
     volume, cosmology, halo_mass_definition
         What the catalogue does not record. The volume is the sample's, in comoving Mpc^3.
     complete_range
@@ -59,6 +69,9 @@ class CGPD:
     conditional = of_properties.conditional
     scaling_relation = of_properties.scaling_relation
     fundamental_plane = of_properties.fundamental_plane
+    stellar_to_halo = of_properties.stellar_to_halo
+    quenched_fraction = quenching.quenched_fraction
+    ssfr_distribution = quenching.ssfr_distribution
 
     luminosity_function = lines.luminosity_function
     luminosity_per_halo = lines.luminosity_per_halo
@@ -83,7 +96,15 @@ class CGPD:
             populations[0], volume, cosmology, halo_mass_definition, complete_range
         )
         shared = shared_attrs(populations, stated)
-        self.populations = tuple(part.assign_attrs(shared) for part in populations)
+        self._fits = populations = [part.assign_attrs(shared) for part in populations]
+        self._joint = next(filter(is_joint, populations), None)
+        if self._joint is not None:
+            if len(populations) > 1:
+                raise SfhdaskError(
+                    "A model from CGPD.fit cannot be added to another. Fit one to all the galaxies."
+                )
+            populations = of_joint.binned_populations(self._joint, self.snapshots)
+        self.populations = tuple(populations)
         attrs = self.populations[0].attrs
         self.description = Description.from_attrs(attrs)
         self.components = components = Components(self.populations)
@@ -97,6 +118,61 @@ class CGPD:
             components.no_halos,
         )
 
+    @classmethod
+    def fit(
+        cls,
+        population: Galaxies,
+        sample: SampleLike = None,
+        properties: Sequence[str] | None = None,
+        halo_properties: Sequence[str] = (),
+        **options: Any,
+    ) -> Self:
+        """A model of every galaxy: centrals and satellites, star-forming or not, zeros included.
+
+        Parameters
+        ----------
+        population, sample
+            Galaxies with ``redshift``, ``host_halo_mass`` and ``is_central``; and those to model.
+        properties
+            By default stellar mass, H2 (or cold gas) mass, radius, gas metallicity and SFR.
+        halo_properties
+            What they depend on besides host mass: any columns, "concentration" or "environment".
+        **options
+            The other options of the step ``model``, and ``seed`` and ``scratch``.
+
+        Examples
+        --------
+        >>> model = sfhdask.CGPD.fit(population, properties=["stellar_mass", "sfr"])
+        >>> model.selection
+        'all galaxies'
+        """
+        chosen = {"properties": properties, "halo_properties": halo_properties or ()}
+        return cls(fit_joint(population, sample=sample, **chosen, **options))
+
+    @property
+    def redshifts(self) -> np.ndarray:
+        """Those that predictions are made at. ``at`` chooses others."""
+        return self.components.bins.redshifts
+
+    @property
+    def halo_properties(self) -> tuple[str, ...]:
+        """What the galaxies depend on, besides the mass of their host."""
+        return tuple(self.halo_definitions)
+
+    @property
+    def halo_definitions(self) -> dict[str, str]:
+        """How each of the halo properties is found and scaled."""
+        if self._joint is None:
+            return {}
+        known = self._joint.attrs["halo_properties"]
+        return {name: known[name] for name in self._joint["variable"].values if name in known}
+
+    @property
+    def orbit(self) -> tuple[str, ...]:
+        """What the model knows of where satellites are in their hosts."""
+        fitted = () if self._joint is None else self._joint["variable"].values
+        return tuple(name for name in ORBIT if name in fitted)
+
     @property
     def properties(self) -> tuple[str, ...]:
         return self.components.properties.names
@@ -107,40 +183,47 @@ class CGPD:
         return self.components.label
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(*self.populations, *other.populations)
+        return type(self)(*self._fits, *other._fits)
 
     def at(self, redshift: float | Sequence[float]) -> Self:
-        """The model at only some of its redshifts, which makes every prediction cheaper."""
+        """The model at these redshifts. One from ``fit`` interpolates between its snapshots."""
+        if self._joint is not None and self.components.bins.redshift_edges is None:
+            return type(self)(of_joint.at(self._joint, self.snapshots, redshift))
         kept = sorted({self._redshift_index(z) for z in np.atleast_1d(redshift)})
-        return type(self)(*(part.isel(redshift=kept) for part in self.populations))
+        return type(self)(*(part.isel(redshift=kept) for part in self._fits))
 
     def save(self, path: str | PathLike, *, overwrite: bool = False) -> None:
         """Write one small file, which ``CGPD.load`` reads without the catalogue."""
-        write_model(path, self.populations, overwrite)
+        write_model(path, self._fits, overwrite)
 
     @classmethod
     def load(cls, path: str | PathLike) -> Self:
-        return cls(*read_model(path))
+        """Read what ``save`` wrote, or the step ``model`` from the folder of a run."""
+        return cls(*read_any(path))
 
     def to_sklearn(self, *, redshift: float, log_mass: float) -> Any:
         """The bin that holds this log10 halo mass, as a fitted scikit-learn ``GaussianMixture``.
 
-        Its columns are ``properties``, as log10 of those that were fitted so.
+        Its columns are ``properties``, as log10 of those that were fitted so. It describes the
+        galaxies in which none of them is zero.
         """
         from sklearn.mixture import GaussianMixture
 
         components = self.components
         edges = components.bins.mass_edges
         z, b = self._redshift_index(redshift), np.searchsorted(edges, log_mass, "right") - 1
-        if not (edges[0] <= log_mass < edges[-1] and components.counts[z, b].any()):
+        if not (
+            edges[0] <= log_mass < edges[-1]
+            and (components.counts * components.having(*self.properties))[z, b].any()
+        ):
             raise SfhdaskError(
                 f"No galaxies were fitted at z = {redshift:g} and log10 halo mass {log_mass:g}. "
                 f"The bins run from {edges[0]:g} to {edges[-1]:g}; galaxies_per_halo() shows them."
             )
-        used = z, b, components.counts[z, b] > 0
+        used = z, b, (components.counts * components.having(*self.properties))[z, b] > 0
         covariances = components.gaussians.covariances[used]
         mixture = GaussianMixture(len(covariances))
-        mixture.weights_ = components.bin_shares()[used]
+        mixture.weights_ = components.counts[used] / components.counts[used].sum()
         mixture.means_, mixture.covariances_ = components.gaussians.means[used], covariances
         mixture.precisions_ = np.linalg.inv(covariances)
         mixture.precisions_cholesky_ = np.linalg.inv(np.linalg.cholesky(covariances)).mT
@@ -174,6 +257,7 @@ class CGPD:
         return {
             "source": f"{name}, {volume}",
             "properties": ", ".join(self.properties),
+            **({"given": ", ".join(self.halo_properties)} if self.halo_properties else {}),
             "redshifts": ", ".join(listed),
             "halo mass": f"{len(edges) - 1} bins from 10^{edges[0]:g} to 10^{edges[-1]:g} Msun "
             f"({source.halo_mass_definition or 'definition unknown'})",
@@ -190,7 +274,8 @@ class CGPD:
             index = distance.argmin() if distance.min() <= SAME_REDSHIFT else -1
         if index < 0:
             raise SfhdaskError(
-                f"The model has no redshift {redshift:g}. It has: {self._facts()['redshifts']}."
+                f"The model has no redshift {redshift:g}. It has: {self._facts()['redshifts']}. "
+                "A model from CGPD.fit interpolates between snapshots, with model.at(redshift)."
             )
         return int(index)
 
@@ -205,6 +290,16 @@ class CGPD:
         scale = self.halo_weights.scale(mass_function, relative=relative)
         name = self.halo_weights.name(mass_function)
         return Weighting(self.components, scale, self._redshift_coords, name)
+
+    @cached_property
+    def snapshots(self) -> Snapshots:
+        """The galaxies of a halo of any mass, at any redshift."""
+        if self._joint is not None:
+            return of_joint.snapshots(self._joint)
+        components = self.components
+        seen = components.counts.sum(axis=-1) if components.n_halos is None else components.n_halos
+        make = functools.partial(binned_occupants, self.parts)
+        return Snapshots(components.bins, np.flatnonzero(seen.any(axis=1)), make)
 
     @cached_property
     def parts(self) -> list[Components]:

@@ -1,6 +1,7 @@
 """The Gaussian components of one or more fitted populations, as plain arrays."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -9,12 +10,14 @@ import xarray as xr
 from sfhdask.catalog.sample import ALL
 from sfhdask.catalog.selection import Selection
 from sfhdask.distribution.binning import HaloBins
-from sfhdask.distribution.gaussians import Gaussians, Normals, ratio
-from sfhdask.distribution.mixtures.schema import MIXTURES
-from sfhdask.distribution.properties import Properties
+from sfhdask.distribution.gaussians import ZERO, Gaussians, Normals, ratio
+from sfhdask.distribution.mixtures.schema import MIXTURES, MixtureStatus
+from sfhdask.distribution.properties import Properties, State
 from sfhdask.errors import MissingVariableError, SfhdaskError, suggest
 
 _NARROWEST = 1e-30  # a variance that stands in for zero
+_NOWHERE = -1e30  # where a distribution puts the galaxies that lack the value
+_MOST_RESTORING = 3.0  # dex
 
 
 class Components:
@@ -40,10 +43,17 @@ class Components:
             return np.concatenate(arrays, axis=2)
 
         self.counts = joined("weights") * joined("n_galaxies", spread=True)
-        self.gaussians = Gaussians(joined("means"), joined("covariances"))
-        used = self.counts[..., None] > 0
-        self.low = np.where(used, joined("fitted_min", spread=True), 0)
-        self.high = np.where(used, joined("fitted_max", spread=True), 0)
+        self.states = np.concatenate([_states(part) for part in populations], axis=2)
+        is_present, used = self.states == State.PRESENT, self.counts[..., None] > 0
+        self.gaussians = Gaussians(
+            np.where(is_present, joined("means"), ZERO), joined("covariances")
+        )
+        self.low, self.high = (
+            np.where(is_present, np.where(used, joined(name, spread=True), 0), ZERO)
+            for name in ("fitted_min", "fitted_max")
+        )
+        borrowed = [_is_borrowed(part) for part in populations]
+        self._is_borrowed = np.concatenate(borrowed, axis=2) & (self.counts > 0)
         masses = np.nan_to_num(joined("mean_log_halo_mass", spread=True))
         self.log_halo_mass = np.vecdot(self.bin_shares(), masses)
         self.n_halos = _values(first, "n_halos") if "n_halos" in first else None
@@ -61,6 +71,7 @@ class Components:
     @property
     def label(self) -> str:
         label = " and ".join(selection.label for selection in self.selections)
+        label = ALL if label in ("centrals and satellites", "satellites and centrals") else label
         narrower = dict.fromkeys(sample for sample in self._samples if sample != ALL)
         return f"{label}, among {' or '.join(narrower)}" if narrower else label
 
@@ -80,6 +91,10 @@ class Components:
             self._marginals[names] = self.gaussians.marginal([self.index(name) for name in names])
         return self._marginals[names]
 
+    def having(self, *names: str) -> np.ndarray:
+        """Which components have a value of each of these properties, and no zero."""
+        return (self.states[..., [self.index(name) for name in names]] == State.PRESENT).all(-1)
+
     def normals(self, name: str) -> Normals:
         """One property's distribution, in the fitted space."""
         if name not in self._normals:
@@ -90,28 +105,43 @@ class Components:
         self, slopes: dict[str, np.ndarray | float], offset: np.ndarray | float
     ) -> Normals:
         """The distribution of offset + sum of slope x property. Arrays are on (redshift, 1, 1)."""
-        mean = low = high = offset + np.zeros(self.counts.shape)
+        restoring = np.zeros(self.counts.shape)
+        mean = low = high = offset + restoring
         variance = np.full(self.counts.shape, _NARROWEST)
         terms = [(self.index(name), slope) for name, slope in slopes.items()]
         for i, slope in terms:
             ends = slope * self.low[..., i], slope * self.high[..., i]
             mean = mean + slope * self.gaussians.means[..., i]
+            restoring = restoring + slope * self._restoring[..., i]
             low, high = low + np.minimum(*ends), high + np.maximum(*ends)
             for j, other in terms:
                 variance += slope * other * self.gaussians.covariances[..., i, j]
-        return Normals(mean, np.sqrt(variance), low, high)
+        mean, low, high = np.where(self.having(*slopes), [mean, low, high], _NOWHERE)
+        return Normals(mean, np.sqrt(variance), low, high, restoring)
+
+    @cached_property
+    def _restoring(self) -> np.ndarray:
+        """A borrowed covariance is far wider than its few galaxies, whose total it must keep."""
+        shifts, some = np.zeros(self.low.shape), self._is_borrowed
+        sigma = np.sqrt(self.gaussians.covariances[some].diagonal(axis1=1, axis2=2))
+        arrays = self.gaussians.means[some], sigma, self.low[some], self.high[some]
+        is_logged = np.array(self.properties.logged)
+        normals = Normals(*(np.where(is_logged, values, 1)[..., None] for values in arrays))
+        totals = normals.linear_moment(1, clip=False)[..., 0]
+        shifts[some] = is_logged * normals.shift_to(np.ones(1), totals, _MOST_RESTORING)
+        return shifts
 
     def totals(self, name: str, *, clip: bool) -> np.ndarray:
         """The model's sum of a property over each bin's galaxies."""
         normals = self.normals(name)
         if self.properties.logged[self.index(name)]:
             return np.vecdot(self.counts, normals.linear_moment(1, clip=clip))
-        return np.vecdot(self.counts, normals.mean)
+        return np.vecdot(self.counts * self.having(name), normals.mean)
 
     def span(self, name: str) -> tuple[float, float]:
         """A property's lowest and highest value among all the fitted galaxies."""
-        normals, used = self.normals(name), self.counts > 0
-        return normals.low[used].min(), normals.high[used].max()
+        normals, used = self.normals(name), (self.counts > 0) & self.having(name)
+        return (normals.low[used].min(), normals.high[used].max()) if used.any() else (0, 1)
 
     def bin_shares(self) -> np.ndarray:
         """Each component's share of its bin."""
@@ -143,6 +173,20 @@ def _close(one: xr.Dataset, other: xr.Dataset, name: str) -> bool:
 
 def _values(mixtures: xr.Dataset, name: str) -> np.ndarray:
     return mixtures.variables[name].transpose(*MIXTURES[name].dims).values
+
+
+def _states(mixtures: xr.Dataset) -> np.ndarray:
+    if "states" in mixtures:
+        return _values(mixtures, "states")
+    return np.zeros(_values(mixtures, "means").shape, np.uint8)
+
+
+def _is_borrowed(mixtures: xr.Dataset) -> np.ndarray:
+    """Marks the one component of each bin that took its neighbour's covariance."""
+    marks = np.zeros(_values(mixtures, "weights").shape, bool)
+    if "status" in mixtures:
+        marks[..., 0] = _values(mixtures, "status") == MixtureStatus.BORROWED
+    return marks
 
 
 def _tallies(mixtures: xr.Dataset, sums: str, count: str) -> np.ndarray:

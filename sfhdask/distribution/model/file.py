@@ -12,10 +12,11 @@ import xarray as xr
 from sfhdask.errors import SfhdaskError
 from sfhdask.store.files import replacing
 from sfhdask.store.location import locate
+from sfhdask.store.results import open_results
 from sfhdask.store.writing import as_json
 from sfhdask.version import __version__
 
-_KIND, _VERSION = "sfhdask CGPD", 1
+_KIND, _VERSION = "sfhdask CGPD", 2
 _PRIVATE_ATTRS = ("source_files", "options")  # they name paths on the author's machine
 
 
@@ -48,8 +49,7 @@ def read_model(path: str | PathLike) -> list[xr.Dataset]:
     path = Path(path).expanduser()
     if not path.is_file():
         raise SfhdaskError(
-            f"{path} is not a file. Give one that CGPD.save wrote. For the results of a run, use "
-            'CGPD(sfhdask.open_results(path)["mixtures"]).'
+            f"{path} is not a file. Give one that CGPD.save wrote, or the folder of a run."
         )
     content = io.BytesIO(path.read_bytes())
     try:
@@ -64,6 +64,18 @@ def read_model(path: str | PathLike) -> list[xr.Dataset]:
             "the file again."
         ) from None
     raise SfhdaskError(f"{path} was written by a later sfhdask. Upgrade sfhdask.")
+
+
+def read_any(path: str | PathLike) -> list[xr.Dataset]:
+    """From a model file, or from the step ``model`` of a run."""
+    local = Path(path).expanduser()
+    if "://" not in str(path) and not local.is_dir():
+        return read_model(local)
+    results = open_results(path)
+    if "model" not in results.children:
+        reason = results.attrs.get("skipped", {}).get("model") or "Run the step model."
+        raise SfhdaskError(f"The results in {path} hold no model. {reason}")
+    return [results["model"].to_dataset()]
 
 
 def _population(archive: np.lib.npyio.NpzFile, number: int, layout: dict) -> xr.Dataset:

@@ -7,6 +7,7 @@ With ``clip``, no galaxy is brighter before scatter than the real ones in its bi
 unclipped sums are ruled by Gaussian tails that no galaxy occupies.
 """
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,11 +16,12 @@ from numpy.typing import ArrayLike
 
 from sfhdask.distribution.gaussians import ratio
 from sfhdask.distribution.halos.mass_function import MassFunction
+from sfhdask.distribution.lines.applying import applied, conventions, converted
 from sfhdask.distribution.lines.intensity import intensity_factor
 from sfhdask.distribution.lines.kinds import Line
-from sfhdask.distribution.lines.published import find_line
 from sfhdask.distribution.model.labels import log_edges
 from sfhdask.distribution.model.weighting import Weighting
+from sfhdask.errors import SfhdaskError
 
 if TYPE_CHECKING:
     from sfhdask.distribution.model.cgpd import CGPD
@@ -37,7 +39,7 @@ def luminosity_function(
     per_halo: bool = False,
 ) -> xr.DataArray:
     """Galaxies per dex and unit volume (or ``per_halo``), between ``edges`` in log10 Lsun."""
-    line, edges = find_line(line), log_edges(edges)
+    line, edges = _applied(model, line), log_edges(edges)
     weighting = model.weighting(mass_function, per_halo=per_halo)
     centres = xr.Variable("log_luminosity", (edges[1:] + edges[:-1]) / 2, _LUMINOSITY)
     return weighting.label(
@@ -45,7 +47,7 @@ def luminosity_function(
         weighting.total(line.counts(model.components, edges)) / np.diff(edges),
         weighting.units("1", "dex"),
         f"{line.name} luminosity function",
-        weighting.attrs() | _conventions(line),
+        weighting.attrs() | conventions(line),
         {"log_luminosity": centres},
     )
 
@@ -53,7 +55,7 @@ def luminosity_function(
 def luminosity_per_halo(model: "CGPD", line: Line | str, *, clip: bool = True) -> xr.DataArray:
     """The mean of the summed luminosity of a halo's galaxies, in Lsun."""
     weighting = model.weighting("catalog", per_halo=True)
-    return _moment(model, find_line(line), weighting, 1, clip, "luminosity_per_halo", "Lsun")
+    return _moment(model, _applied(model, line), weighting, 1, clip, "luminosity_per_halo", "Lsun")
 
 
 def luminosity_density(
@@ -61,14 +63,16 @@ def luminosity_density(
 ) -> xr.DataArray:
     """In Lsun per comoving Mpc^3."""
     weighting = model.weighting(mass_function)
-    return _moment(model, find_line(line), weighting, 1, clip, "luminosity_density", "Lsun/Mpc3")
+    return _moment(
+        model, _applied(model, line), weighting, 1, clip, "luminosity_density", "Lsun/Mpc3"
+    )
 
 
 def intensity(
     model: "CGPD", line: Line | str, *, mass_function: MassFunction = "catalog", clip: bool = True
 ) -> xr.DataArray:
     """The mean specific intensity, in Jy/sr."""
-    line, weighting = find_line(line), model.weighting(mass_function)
+    line, weighting = _applied(model, line), model.weighting(mass_function)
     factor = _factor(model, line, "Jy/sr")
     return _moment(model, line, weighting, 1, clip, "intensity", "Jy/sr", factor)
 
@@ -77,7 +81,7 @@ def brightness_temperature(
     model: "CGPD", line: Line | str, *, mass_function: MassFunction = "catalog", clip: bool = True
 ) -> xr.DataArray:
     """The mean Rayleigh-Jeans temperature at the observed frequency, in microkelvin."""
-    line, weighting = find_line(line), model.weighting(mass_function)
+    line, weighting = _applied(model, line), model.weighting(mass_function)
     factor = _factor(model, line, "uK")
     return _moment(model, line, weighting, 1, clip, "brightness_temperature", "uK", factor)
 
@@ -91,7 +95,7 @@ def shot_noise(
     clip: bool = True,
 ) -> xr.DataArray:
     """The Poisson term of the power spectrum of intensity ("Jy/sr") or temperature ("uK")."""
-    line, weighting = find_line(line), model.weighting(mass_function)
+    line, weighting = _applied(model, line), model.weighting(mass_function)
     factor = _factor(model, line, units)
     power_units = "uK2 Mpc3" if units == "uK" else "Jy2 Mpc3/sr2"
     return _moment(model, line, weighting, 2, clip, "shot_noise", power_units, factor)
@@ -101,7 +105,7 @@ def bias(
     model: "CGPD", line: Line | str, *, mass_function: MassFunction = "catalog", clip: bool = True
 ) -> xr.DataArray:
     """The linear bias of the host halos, weighted by luminosity."""
-    line, weighting = find_line(line), model.weighting(mass_function, relative=True)
+    line, weighting = _applied(model, line), model.weighting(mass_function, relative=True)
     totals = line.totals(model.components, 1, clip=clip)
     biased = totals * model.halo_weights.bias
     bias = ratio(weighting.total(biased), weighting.total(totals))
@@ -132,9 +136,19 @@ def _factor(model: "CGPD", line: Line, units: str) -> np.ndarray:
 
 def _coverage(line: Line, weighting: Weighting, per_bin: np.ndarray) -> dict[str, Any]:
     """The luminosity of unfitted galaxies is unknown, so the share is of the first property."""
-    return weighting.attrs(next(iter(line.needs), None), per_bin) | _conventions(line)
+    return weighting.attrs(next(iter(line.needs), None), per_bin) | conventions(line)
 
 
-def _conventions(line: Line) -> dict[str, Any]:
-    stated = "reference", "calibration", "imf", "helium", "dust", "scatter", "scatter_preserves"
-    return {"line": line.name} | {name: getattr(line, name) for name in stated}
+def checked_lines(model: "CGPD", lines: Sequence[Line | str] | Line | str) -> list[Line]:
+    """Relations that the model has the properties for, in its catalogue's conventions."""
+    listed = [lines] if isinstance(lines, str | Line) else lines
+    chosen = [converted(line, model.description) for line in listed]
+    if len({line.name for line in chosen}) < len(chosen):
+        raise SfhdaskError("Two of the lines share a name. Give each a name of its own.")
+    for line in chosen:
+        model.components.marginal(*line.needs)  # checks that the model has them
+    return chosen
+
+
+def _applied(model: "CGPD", line: Line | str) -> Line:
+    return applied(line, model.description, model.components)

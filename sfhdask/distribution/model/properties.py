@@ -15,7 +15,7 @@ from sfhdask.distribution.halos.mass_function import MassFunction
 from sfhdask.distribution.model import labels
 from sfhdask.distribution.model.labels import Grid
 from sfhdask.distribution.model.weighting import Weighting
-from sfhdask.errors import SfhdaskError
+from sfhdask.errors import NotApplicableError, SfhdaskError
 
 if TYPE_CHECKING:
     from sfhdask.distribution.model.cgpd import CGPD
@@ -114,7 +114,8 @@ def distribution(
         model.components,
         _counting(model, mass_function, per_halo, normalized),
     )
-    (names, axes), weights = labels.grid_axes(components, *properties), weighting.weights
+    names, axes = labels.grid_axes(components, *properties)
+    weights = weighting.weights(*names)
     points = labels.grid_points(axes, weights[..., 0].size)
     density = np.exp(components.marginal(*names).log_density(weights, points))
     units = weighting.units("1", *(labels.interval_units(components, name) for name in names))
@@ -160,11 +161,13 @@ def conditional(
     components = model.components
     weighting = model.weighting(mass_function, per_halo=per_halo, relative=True)
     names, axes = labels.grid_axes(components, given, properties)
-    n_given, weights = len(labels.grid_axes(components, given)[0]), weighting.weights
+    n_given, weights = len(labels.grid_axes(components, given)[0]), weighting.weights(*names)
     points = labels.grid_points(axes, weights[..., 0].size)
     known = labels.grid_points(dict(list(axes.items())[:n_given]), 1)
     joint = components.marginal(*names).log_density(weights, points)
-    prior = components.marginal(*names[:n_given]).log_density(weights, known)
+    prior = components.marginal(*names[:n_given]).log_density(
+        weighting.weights(*names[:n_given]), known
+    )
     with np.errstate(invalid="ignore"):  # a bin without galaxies gives NaN
         density = np.exp(joint.reshape(*prior.shape, -1) - prior[..., None])
     units = labels.per("1", *(labels.interval_units(components, n) for n in names[n_given:]))
@@ -180,10 +183,14 @@ def scaling_relation(
     mass_function: MassFunction = "catalog",
     per_halo: bool = False,
 ) -> xr.Dataset:
-    """The ``mean`` and ``dispersion`` of a property (its log10) at given values of others."""
+    """The ``mean`` and ``dispersion`` of a property (its log10) at given values of others.
+
+    Galaxies in which any of them is zero are left out.
+    """
     components = model.components
     weighting = model.weighting(mass_function, per_halo=per_halo, relative=True)
-    (names, axes), weights = labels.grid_axes(components, given), weighting.weights
+    names, axes = labels.grid_axes(components, given)
+    weights = weighting.weights(name, *names)
     points = labels.grid_points(axes, weights[..., 0].size)
     mean, spread = components.marginal(name, *names).conditional_moments(weights, points)
     units, what = labels.fitted_attrs(components, name).values()
@@ -212,7 +219,7 @@ def fundamental_plane(
     )
     components, names = model.components, [given] if isinstance(given, str) else list(given)
     weighting = model.weighting(mass_function, per_halo=per_halo, relative=True)
-    plane = components.marginal(name, *names).plane(weighting.weights)
+    plane = components.marginal(name, *names).plane(weighting.weights(name, *names))
     units, interval = relation["mean"].units, relation["dispersion"].units
     columns = {
         "intercept": (plane[..., 0], units, "the plane where the given properties are zero"),
@@ -222,6 +229,31 @@ def fundamental_plane(
         slope_units = labels.per(interval, labels.interval_units(components, other))
         columns[f"slope_{other}"] = plane[..., i], slope_units, f"slope along {other}"
     return relation.assign({n: weighting.label(n, *column, {}) for n, column in columns.items()})
+
+
+def stellar_to_halo(model: "CGPD") -> xr.Dataset:
+    """The ``mean`` and ``dispersion`` of log10 stellar mass, for the centrals of each mass bin.
+
+    ``log_ratio`` is that mean less the bin's mean log10 host mass.
+    """
+    centrals = next((part for part in model.parts if part.selections[0].role == "centrals"), None)
+    if centrals is None:
+        raise NotApplicableError(
+            f"The model of {model.selection} does not tell centrals apart. Use CGPD.fit, or the "
+            "selection 'centrals'."
+        )
+    weights = centrals.counts * centrals.having("stellar_mass")
+    pooled, has_some = centrals.marginal("stellar_mass").pooled(weights), weights.any(axis=-1)
+    mean = np.where(has_some, pooled.means[..., 0], np.nan)
+    spread = np.where(has_some, np.sqrt(pooled.covariances[..., 0, 0]), np.nan)
+    columns = {
+        "mean": (mean, "dex(Msun)", "mean log10 stellar mass of centrals"),
+        "dispersion": (spread, "dex", "its standard deviation in the bin"),
+        "log_ratio": (mean - centrals.log_halo_mass, "dex", "log10 of stellar over host mass"),
+    }
+    label = _per_bin(model).label
+    relation = {name: label(name, *column, {}) for name, column in columns.items()}
+    return xr.Dataset(relation, attrs={"selection": centrals.label})
 
 
 def _total(

@@ -11,13 +11,19 @@ from sfhdask.cosmology import Cosmology
 from sfhdask.errors import SfhdaskError
 
 
+def is_joint(mixtures: xr.Dataset) -> bool:
+    return "role" in mixtures.dims and "halo_properties" in mixtures.attrs
+
+
 def as_mixtures(mixtures: Any) -> xr.Dataset:
     if isinstance(mixtures, xr.DataTree):
         mixtures = mixtures.children.get("mixtures", mixtures).to_dataset()
-    is_fit = isinstance(mixtures, xr.Dataset) and "selection_rule" in mixtures.attrs
+    is_fit = isinstance(mixtures, xr.Dataset) and (
+        is_joint(mixtures) or "selection_rule" in mixtures.attrs
+    )
     if not is_fit or not {"redshift", "mass_bin", "component", "property"} <= set(mixtures.dims):
         raise SfhdaskError(
-            'CGPD takes what fit_mixtures returns, or the "mixtures" of a run\'s results, with its '
+            'CGPD takes what fit_mixtures returns, or the "model" or "mixtures" of a run, with its '
             "dimensions and attributes. CGPD.load reads a saved model, and model.at(redshift) "
             "keeps one redshift."
         )

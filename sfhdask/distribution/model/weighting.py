@@ -29,10 +29,9 @@ class Weighting:
         galaxies = self.total(self.components.fitted[..., -1]).reshape(len(self.scale), -1)
         return replace(self, scale=ratio(self.scale, galaxies, otherwise=0), is_normalized=True)
 
-    @property
-    def weights(self) -> np.ndarray:
-        """Of the components, as one mixture for each element of a result."""
-        weights = self.components.counts * self.scale[..., None]
+    def weights(self, *having: str) -> np.ndarray:
+        """Of the components that have these properties, as a mixture for each result."""
+        weights = self.components.counts * self.components.having(*having) * self.scale[..., None]
         return weights.reshape(len(weights), -1) if self.mass_function else weights
 
     def total(self, per_bin: np.ndarray) -> np.ndarray:

@@ -16,9 +16,10 @@ from sfhdask.compute.reduction import add
 from sfhdask.distribution.gaussians import ratio
 from sfhdask.distribution.halos.mass_function import MassFunction
 from sfhdask.distribution.lines.kinds import Line
-from sfhdask.distribution.lines.published import LINES, find_line
+from sfhdask.distribution.lines.published import LINES
 from sfhdask.distribution.mixtures.rows import RowRule
 from sfhdask.distribution.model.cgpd import CGPD
+from sfhdask.distribution.model.lines import checked_lines
 from sfhdask.distribution.predictions import sections
 from sfhdask.distribution.predictions.direct import Measurement, Sums, value_edges
 from sfhdask.distribution.predictions.schema import COPIED, PREDICTIONS
@@ -102,13 +103,8 @@ def _lines(model: CGPD, lines: Sequence[Line | str] | None) -> list[Line]:
     components = model.weighting("catalog", per_halo=True, relative=True).components
     if lines is None:
         logged = set(np.compress(components.properties.logged, model.properties))
-        return [LINES[name] for name in _DEFAULT_LINES if logged.issuperset(LINES[name].needs)]
-    chosen = [find_line(line) for line in ([lines] if isinstance(lines, str | Line) else lines)]
-    if len({line.name for line in chosen}) < len(chosen):
-        raise SfhdaskError("Two of the lines share a name. Give each a name of its own.")
-    for line in chosen:
-        components.marginal(*line.needs)  # checks that the model has them
-    return chosen
+        lines = [name for name in _DEFAULT_LINES if logged.issuperset(LINES[name].needs)]
+    return checked_lines(model, lines)
 
 
 def _check_same_rows(model: CGPD, sums: list[Sums]) -> None:

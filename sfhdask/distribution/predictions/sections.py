@@ -102,7 +102,7 @@ class SideBySide:
         direct = _mean_and_spread(powers[:, :, 0], powers[:, :, 1])
 
         kept = joint_redshifts(len(counts))
-        weights = self._weighting(relative=True).normalized().weights[kept]
+        weights = self._weighting(relative=True).normalized().weights()[kept]
         joint = [self._joint(weights, kept, first, name, grids) for name in others]
         area = (widths[0] * widths[1:])[:, None, None]
         direct_joint = ratio(counts, counts.sum(axis=(2, 3), keepdims=True) * area)[kept]
@@ -125,7 +125,7 @@ class SideBySide:
 
         rows = Gaussians(joined("fitted_mean"), joined("fitted_covariance"))
         counts = (joined("n_galaxies") * weighting.scale[..., None]).reshape(len(rows.means), -1)
-        sides = (weighting.components.gaussians, weighting.weights), (rows, counts)
+        sides = (weighting.components.gaussians, weighting.weights()), (rows, counts)
         kept = [[0, *map(self.model.properties.index, pair)] for pair in planes]
         fits = (np.stack([side.marginal(k).plane(w) for k in kept], 1) for side, w in sides)
         return {"fundamental_plane": tuple(fits)}

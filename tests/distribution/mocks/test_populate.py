@@ -7,7 +7,8 @@ from scipy import stats
 
 import sfhdask
 from sfhdask import SfhdaskError
-from sfhdask.distribution.mocks.sampler import DrawStatus, _noise
+from sfhdask.distribution.mocks import noise as random
+from sfhdask.distribution.mocks.hosts import DrawStatus
 from sfhdask.kernels.lognormal_curve import formed_mass
 from tests.distribution.conftest import by_redshift, fitted_rows
 
@@ -43,7 +44,7 @@ def test_given_stellar_masses_keep_the_correlations(box, box_model):
 def test_centrals_and_satellites(box, box_model, satellite_model):
     both = box_model + satellite_model
     with pytest.raises(SfhdaskError, match='per="galaxy"'):
-        both.populate(box)
+        both.populate(box, per="halo")
     drawn = both.populate(box, per="galaxy")
     assert_alike(fitted_rows(box, central=None), drawn, both.properties, 0.035)
     hosts = box.isel(galaxy=drawn["halo_index"].values)
@@ -83,7 +84,7 @@ def test_lazy_seeded_and_independent_of_chunks(model, galaxies, no_compute):
 @pytest.mark.parametrize("log_mass", [11.02, 11.199, 11.201, 11.3, 11.55])
 def test_recovers_the_true_relation_between_bins(model, redshift, log_mass):
     """The scatter at a fixed mass is 0.2 dex. That of a whole bin is 0.218."""
-    drawn = model.populate(np.full(20_000, 10**log_mass), redshift=redshift)
+    drawn = model.populate(np.full(20_000, 10**log_mass), redshift=redshift, extrapolate=True)
     stars = np.log10(drawn["stellar_mass"].values)
     assert stars.mean() == pytest.approx(9 + 1.5 * (log_mass - 11) - 0.2 * redshift, abs=0.012)
     assert stars.std() == pytest.approx(0.2, abs=0.008)
@@ -151,7 +152,7 @@ def test_bad_halos(model, galaxies):
 
 
 def test_noise_is_independent_and_normal():
-    noise = _noise(12345, 2**40, 1_000_000, 5)
+    noise = random.noise(12345, 1, np.arange(1_000_000) * 10**6, 5)
     assert stats.kstest(noise[:2, :99_999].ravel(), "uniform").pvalue > 0.001
     assert stats.kstest(noise[2:, :99_999].ravel(), "norm").pvalue > 0.001
     rows = np.vstack([noise[:, 1:], noise[:, :-1], noise[2:, 1:] ** 2])

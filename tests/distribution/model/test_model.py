@@ -31,7 +31,8 @@ def test_stated_options_are_saved(mixtures, tmp_path):
     CGPD(mixtures, volume=12_000, complete_range=(11.2, np.inf)).save(tmp_path / "model")
     loaded = CGPD.load(tmp_path / "model")
     assert loaded.number_density().values == pytest.approx(1)
-    assert loaded.halos("model")["halo_density"][0, 0] == 0
+    excess = loaded.halos("model")["model_to_catalog"][0]
+    assert excess[0] == pytest.approx(1) and excess[1] != pytest.approx(1)
     assert mixtures.attrs["volume"] == 1e6
 
 
@@ -108,7 +109,7 @@ def test_a_bare_dataset_gives_what_needs_no_halo_counts(galaxies):
     bare = galaxies[["redshift", "host_halo_mass", "sfr"]].drop_attrs()
     model = CGPD(sfhdask.fit_mixtures(bare, selection=None, n_components=1))
     assert model.per_galaxy("sfr").notnull().all()
-    assert model.populate([2e11], redshift=1)["has_galaxy"].all()
+    assert model.populate([2e11], redshift=2)["has_galaxy"].all()
     with pytest.raises(SfhdaskError, match="is_central"):
         model.per_halo("sfr")
     with pytest.raises(SfhdaskError, match="no cosmology"):
@@ -126,4 +127,6 @@ def test_a_light_cone(galaxies):
     density = model.number_density(mass_function="model")
     assert density[0] > 0 and np.isnan(density[1])  # the middle slice has no halos to learn from
     assert sfhdask.predict(model, cone, mass_function="model")["intensity"][0, 0].notnull().all()
-    assert model.populate([2e11] * 3, redshift=[0.01, 1.5, 2.99])["has_galaxy"].all()
+    assert model.populate([2e11] * 3, redshift=[0.01, 2.1, 2.99])["has_galaxy"].all()
+    with pytest.raises(SfhdaskError, match="gap too wide"):
+        model.populate([2e11], redshift=1.5)

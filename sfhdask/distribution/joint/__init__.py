@@ -1,0 +1,5 @@
+"""Mixtures of every galaxy, fitted jointly with the mass and properties of its host.
+
+``fitting`` has the analysis behind ``CGPD.fit``. It counts all rows (``census``), files a bounded
+draw of them (``training``), and fits each role at each redshift (``learning``, ``occupation``).
+"""

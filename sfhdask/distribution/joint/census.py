@@ -1,0 +1,84 @@
+"""The first pass: count and sum every row, by redshift, role and narrow cell of host mass."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from dask.delayed import Delayed
+
+from sfhdask.catalog.halo_counts import BINS_PER_DEX, FINE_CENTRES, HaloCounts, fine_bin
+from sfhdask.catalog.sample import Sample
+from sfhdask.compute.reduction import Chunk, Reduction, add
+from sfhdask.distribution.binning import HaloBins
+from sfhdask.distribution.joint.schema import CELLS_PER_DEX, HOST_MASS, ROLES
+from sfhdask.distribution.mixtures.rows import Fate, RowRule
+from sfhdask.kernels.binning import add_powers
+
+_FINE_PER_CELL = BINS_PER_DEX // CELLS_PER_DEX
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Narrow, even cells of log10 host mass that fill some bins."""
+
+    bins: HaloBins
+
+    @property
+    def centres(self) -> np.ndarray:
+        first, last = self.bins.mass_edges[[0, -1]]
+        count = max(round((last - first) * CELLS_PER_DEX), 1)
+        return first + (np.arange(count) + 0.5) * (last - first) / count
+
+    def index(self, mass: np.ndarray) -> np.ndarray:
+        """The cell of each mass in Msun, or the nearest one."""
+        return ((fine_bin(mass) - self._first) // _FINE_PER_CELL).clip(0, len(self.centres) - 1)
+
+    def halos(self, counts: HaloCounts, rule: RowRule) -> np.ndarray:
+        """On (redshift, cell), from counts under redshift indices, with the rule's weights."""
+        fine = self._first + np.arange(len(self.centres) * _FINE_PER_CELL)
+        rows = []
+        for z in range(self.bins.shape[0]):
+            row = counts.by_redshift.get(z, 0 * FINE_CENTRES)[fine]
+            rows.append(row * rule.reweighting.at(np.array(z), fine) if rule.reweighting else row)
+        return np.reshape(rows, (len(rows), -1, _FINE_PER_CELL)).sum(axis=-1)
+
+    def by_bin(self, values: np.ndarray, axis: int) -> np.ndarray:
+        starts = np.searchsorted(self.centres, self.bins.mass_edges[:-1])
+        return np.add.reduceat(values, starts, axis)
+
+    @property
+    def _first(self) -> int:
+        return int(np.searchsorted(FINE_CENTRES, self.bins.mass_edges[0]))
+
+
+def take_census(columns: dict[str, Any], sample: Sample, rule: RowRule) -> Delayed:
+    """Lazily, the ``fates`` of the rows, and their ``sums`` on (redshift, kind, cell, column).
+
+    The kinds are the roles, the rows in the bins that are not modelled, and those in no bin. The
+    columns are the properties, then the galaxies by their weights, then the rows.
+    """
+    chunk = functools.partial(_census, rule)
+    return Reduction(chunk, add, name="census", picks_rows=True).over_galaxies(
+        columns, sample=sample
+    )
+
+
+def _census(rule: RowRule, chunk: Chunk) -> dict[str, np.ndarray]:
+    placed, cells = rule.place(chunk), Cells(rule.bins)
+    shape = rule.bins.shape[0] + 1, len(ROLES) + 2, len(cells.centres)
+    kind = np.where(placed.is_fitted, chunk["is_central"] == 0, 2 + (placed.mass_index < 0))
+    place = ((placed.redshift_index + 1) * shape[1] + kind) * shape[2]
+    place += cells.index(chunk[HOST_MASS])
+
+    def summed(values: np.ndarray) -> np.ndarray:
+        powers = np.zeros((np.prod(shape), 2))
+        add_powers(place, placed.weights, np.ascontiguousarray(values, np.float64), powers)
+        return powers[:, 0]
+
+    sums = [summed(rule.properties.counted(name, chunk[name])) for name in rule.properties.names]
+    sums += [summed(np.ones(len(place))), np.bincount(place, minlength=np.prod(shape))]
+    return {
+        "fates": np.bincount(placed.fates, minlength=len(Fate)),
+        "sums": np.stack(sums, axis=-1).reshape(*shape, -1)[1:],
+    }

@@ -1,0 +1,202 @@
+"""Fit a model of every galaxy: the analysis behind ``CGPD.fit`` and the step ``model``."""
+
+import functools
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from sfhdask.catalog.description import Description
+from sfhdask.catalog.halo_properties import define, halo_values
+from sfhdask.catalog.sample import Sample, SampleLike
+from sfhdask.catalog.schema import Galaxies, as_dataset, require
+from sfhdask.catalog.selection import Selection
+from sfhdask.compute.passes import Passes, in_passes
+from sfhdask.compute.reduction import Reduction, add
+from sfhdask.distribution.binning import HaloBins, RedshiftEdges
+from sfhdask.distribution.joint import occupation
+from sfhdask.distribution.joint.census import Cells, take_census
+from sfhdask.distribution.joint.learning import learn, ranges
+from sfhdask.distribution.joint.result import gather
+from sfhdask.distribution.joint.schema import HOST_MASS, JOINT, ORBIT, ROLES
+from sfhdask.distribution.joint.training import KEY_ROWS, Kind, Training, chances, host_columns
+from sfhdask.distribution.mixtures import halos
+from sfhdask.distribution.mixtures.fitting import history_basis, listed
+from sfhdask.distribution.mixtures.grouping import Filed
+from sfhdask.distribution.mixtures.rows import RowRule, counted_fates
+from sfhdask.distribution.mocks.donors import history_donors
+from sfhdask.distribution.properties import Properties, column
+from sfhdask.errors import SfhdaskError, TooFewGalaxiesError
+from sfhdask.options import Labels, Option, Seed
+from sfhdask.store.digest import digest
+from sfhdask.store.location import PathLike
+from sfhdask.store.scratch import working_folder
+from sfhdask.store.writing import as_json
+from sfhdask.version import __version__
+
+MOST_HALO_PROPERTIES = 6
+_LEAST_GALAXIES = 20
+
+_Fits = dict[tuple[int, int], dict[str, np.ndarray]]
+"""The variables of each redshift and role that has galaxies."""
+
+
+@in_passes
+def fit_joint(
+    population: Galaxies,
+    *,
+    sample: SampleLike = None,
+    properties: Option[Labels | None] = None,
+    halo_properties: Option[Labels] = (),
+    linear: Option[Labels] = (),
+    redshift_edges: Option[RedshiftEdges | None] = None,
+    max_components: Option[Annotated[int, Field(ge=1, le=200)]] = 40,
+    training_rows: Option[Annotated[int, Field(ge=100, le=10**6)]] = 5000,
+    seed: Seed = 0,
+    scratch: PathLike | None = None,
+) -> Passes[xr.Dataset]:
+    """Fit centrals and satellites, zeros included, jointly with the properties of their hosts.
+
+    Parameters
+    ----------
+    population
+        Galaxies with ``redshift``, ``host_halo_mass``, ``is_central`` and the properties. With
+        ``host_id``, positions and velocities, satellites are placed in their hosts too.
+    sample
+        The galaxies to model, with the halos and volume that they are counted out of.
+    properties, linear
+        Columns to fit as log10, and those of them to fit as they are. The default is stellar
+        mass, H2 (or else cold gas) mass, radius, gas metallicity and SFR, where present.
+    halo_properties
+        What galaxies depend on besides their host's mass: any columns, "concentration" and
+        "environment". Halos that are populated must then have them too.
+    redshift_edges
+        Slices of a light cone.
+    max_components
+        For each redshift, role and pattern of zeros, which has one for every 150 rows.
+    training_rows
+        About the most galaxies of one role that EM sees in 0.2 dex of host mass, at one redshift.
+        Numbers and totals always come from every row.
+    seed, scratch
+        Of the draw and the starts; and a folder or URL that all workers reach.
+    """
+    galaxies = as_dataset(population, "population")
+    require(galaxies, ["redshift", HOST_MASS, "is_central"], "A model of every galaxy")
+    description = Description.from_attrs(galaxies.attrs)
+    chosen = Properties.choose(galaxies, properties, linear)
+    _check(chosen, halo_properties, seed)
+    definitions = yield from define(galaxies, halo_properties)
+    sample = yield from Sample.of(galaxies, sample)
+    extent = yield from sample.extent()
+    located = {name: column(galaxies, name) for name in ("redshift", HOST_MASS, "is_central")}
+    bins = yield from HaloBins.covering(located, None, redshift_edges)
+    cells, rule = Cells(bins), RowRule(bins, Selection(), chosen, takes_any_value=True)
+    region = {} if extent.inside is None else {halos.INSIDE: extent.inside}
+    counts = halos.by_redshift_index(extent.halos, bins)
+    counts = counts or (yield from halos.count_halos(sample, region, bins))
+    if description.sampling == "grid":
+        reweighting = halos.Reweighting.to_mass_function("model", description, counts, bins)
+        rule = replace(rule, reweighting=reweighting)
+    n_halos, columns = cells.halos(counts, rule), rule.columns(galaxies) | located | region
+
+    census = yield take_census(columns, sample, rule)
+    fates, sums = counted_fates(census["fates"]), census["sums"]
+    if fates["fitted"] < _LEAST_GALAXIES:
+        raise TooFewGalaxiesError(
+            f"A model needs {_LEAST_GALAXIES} galaxies with a host halo, and there are "
+            f"{listed(fates) or 'none'}. Give a larger sample."
+        )
+    rows = np.concatenate([sums[:, : len(ROLES), :, -1], n_halos[:, None]], axis=1)
+    orbit, of_hosts = yield from host_columns(sample)
+    training = Training(
+        rule, definitions, orbit, description.box_size, chances(rows, cells, training_rows), seed
+    )
+    columns |= of_hosts | (yield from halo_values(galaxies, definitions, scratch))
+    options = {"max_components": max_components, "training_rows": training_rows, "seed": seed}
+    name = digest([__version__, options, chosen, definitions])
+    with working_folder(scratch, f"model-{name}") as folder:
+        filed = yield training.filed(columns, sample, folder)
+        fit = functools.partial(_fit_role, len(definitions), cells, max_components, seed)
+        items = [
+            (z, role, _of_role(filed, z, role), sums[z, role, :, -2], n_halos[z])
+            for z, role in np.argwhere(rows[:, : len(ROLES)].any(axis=-1)).tolist()
+        ]
+        fits = yield Reduction(fit, add, name="fit-model").over_items(items)
+
+    volume = extent.volume if bins.redshift_edges is None else None  # it is not any one slice's
+    attrs = replace(description, volume=volume).to_attrs() | {
+        "sample": sample.selection,
+        "halo_properties": definitions,
+        "rows": fates,
+        "fit_options": options,
+    }
+    result = gather(fits, sums, n_halos, training) | history_basis(galaxies, chosen)
+    if extent.unknown:
+        attrs["no_halos"] = extent.unknown
+    donors = yield from history_donors(galaxies, chosen.names, sample=sample, seed=seed)
+    return JOINT.dataset(result | dict(donors.variables), as_json(attrs))
+
+
+def _check(properties: Properties, halo_properties: Labels, seed: int) -> None:
+    if len(halo_properties) > MOST_HALO_PROPERTIES:
+        raise SfhdaskError(f"Name at most {MOST_HALO_PROPERTIES} halo_properties.")
+    names = [HOST_MASS, "is_central", "redshift", *ORBIT, *properties.names, *halo_properties]
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise SfhdaskError(
+            f"The model has {', '.join(repeated)} already. Name each column once among properties "
+            f"and halo_properties, and leave out redshift, is_central and {HOST_MASS}."
+        )
+    if seed < 0:
+        raise SfhdaskError(f"seed is {seed}. Give a whole number of 0 or more.")
+
+
+def _of_role(filed: Filed, z: int, role: int) -> Filed:
+    kinds = np.arange(Kind.SATELLITES, len(Kind)) if role else np.array([Kind.CENTRALS])
+    return filed[np.isin(filed.blocks["bin"], z * len(Kind) + kinds)]
+
+
+def _fit_role(n_features: int, cells: Cells, most: int, seed: int, item: Any) -> _Fits:
+    z, role, filed, n_galaxies, n_halos = item
+    by_kind = {index % len(Kind): rows for index, rows in filed.read().items()}
+    n_given, nothing = 1 + n_features, np.zeros((filed.width, 0), np.float32)
+    rows = _with_hosts(by_kind.get(role, nothing), n_given)[:-KEY_ROWS]
+    if not rows.shape[1]:
+        raise TooFewGalaxiesError(
+            f"None of the {ROLES[role]} at z = {cells.bins.redshifts[z]:g} has a host whose "
+            "halo_properties are known. Satellites find theirs through host_id and galaxy_id."
+        )
+    fit = learn(rows, n_given, most, seed) | ranges(rows, n_given, cells.bins.mass_edges)
+    fit["n_training"] = np.array(rows.shape[1])
+    if role == Kind.CENTRALS:
+        fit["occupancy"] = occupation.central_occupancy(cells.centres, n_galaxies, n_halos)
+        return {(z, role): fit}
+    fit["occupancy"] = occupation.satellite_occupancy(cells.centres, n_galaxies, n_halos)
+    hosts = _with_hosts(by_kind.get(Kind.HALOS, nothing), n_given)
+    if hosts.shape[1] and Kind.MEMBERS in by_kind:
+        features = hosts[1 : 1 + n_given].T.astype(float)
+        counts = _members(hosts, by_kind[Kind.MEMBERS])
+        fit |= occupation.satellite_counts(cells.centres, fit["occupancy"], features, counts)
+    return {(z, role): fit}
+
+
+def _with_hosts(rows: np.ndarray, n_given: int) -> np.ndarray:
+    """The rows whose halo properties are all known. The others are counted, but teach nothing."""
+    return rows[:, np.isfinite(rows[1 : 1 + n_given]).all(axis=0)]
+
+
+def _members(halos: np.ndarray, members: np.ndarray) -> np.ndarray:
+    keys = np.hstack([halos[-KEY_ROWS:], members[-KEY_ROWS:]])
+    number = np.unique(keys[0] + 1j * keys[1], return_inverse=True)[1]
+    return np.bincount(number[halos.shape[1] :], members[0], len(number))[number[: halos.shape[1]]]
+
+
+def summarise(model: xr.Dataset) -> str:
+    rows = dict(model.attrs["rows"])
+    given = ", ".join([HOST_MASS, *model.attrs["halo_properties"]])
+    line = (
+        f"{rows.pop('fitted'):,} {' and '.join(model['role'].values)} in "
+        f"{', '.join(model['property'].values)}, given {given}"
+    )
+    return f"{line}; not modelled: {listed(rows)}" if any(rows.values()) else line
