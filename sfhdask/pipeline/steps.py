@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Iterable
 
+from sfhdask.distribution.joint import fitting as joint
+from sfhdask.distribution.joint.schema import JOINT
 from sfhdask.distribution.mixtures.fitting import fit_mixtures
 from sfhdask.distribution.mixtures.fitting import summarise as summarise_mixtures
 from sfhdask.distribution.mixtures.of_histories import fit_history_mixtures
@@ -203,6 +205,7 @@ _ROWS = (
         needs=("mixtures",),
         uses=("satellite_mixtures",),
     ),
+    Step("model", joint.fit_joint, JOINT, joint.summarise, group="population"),
 )
 STEPS = {step.name: step for step in _ROWS}
 

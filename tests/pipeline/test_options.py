@@ -62,6 +62,14 @@ OTHER_VALUES = {
     "mixtures": OF_MIXTURES,
     "satellite_mixtures": OF_MIXTURES,
     "history_mixtures": OF_MIXTURES,
+    "model": {
+        "properties": ["stellar_mass", "sfr"],
+        "halo_properties": ["environment"],
+        "linear": ["stellar_mass"],
+        "redshift_edges": [-0.5, 3],
+        "max_components": 1,
+        "training_rows": 100,
+    },
     "predictions": {
         "mass_function": "despali16",
         "lines": ["CII"],
