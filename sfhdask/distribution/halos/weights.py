@@ -90,6 +90,8 @@ class HaloWeights:
     @cached_property
     def bias(self) -> np.ndarray:
         """Linear halo bias at the centre of each bin."""
+        if self._bins.ignores_halos:
+            raise MissingVariableError("A bias needs galaxies that were fitted by halo mass.")
         centres = self._bins.coords["mass_bin"]
         rows = model_bias(self._description, self._bins.redshifts)
         return np.array([np.interp(centres, LOG_MASS, row) for row in rows])

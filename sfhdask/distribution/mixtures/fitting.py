@@ -1,5 +1,6 @@
 """Fit the conditional galaxy property distribution of Zhang et al. (2023)."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Annotated, Any, Literal
@@ -13,7 +14,7 @@ from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, as_dataset
 from sfhdask.catalog.selection import NamedSelection, Selection
 from sfhdask.compute.passes import Passes, in_passes
-from sfhdask.distribution.binning import HaloBins, MassEdges, RedshiftEdges
+from sfhdask.distribution.binning import ANY_HALO, HaloBins, MassEdges, RedshiftEdges
 from sfhdask.distribution.mixtures import halos
 from sfhdask.distribution.mixtures.grouping import group
 from sfhdask.distribution.mixtures.one_bin import Bin
@@ -23,7 +24,7 @@ from sfhdask.distribution.mixtures.schema import MIXTURES, MixtureStatus
 from sfhdask.distribution.mixtures.settings import ComponentCount, Settings, packed_starts
 from sfhdask.distribution.mixtures.tasks import fit_bins
 from sfhdask.distribution.properties import Properties, column
-from sfhdask.errors import SfhdaskError, TooFewGalaxiesError
+from sfhdask.errors import MissingVariableError, SfhdaskError, SfhdaskWarning, TooFewGalaxiesError
 from sfhdask.options import Labels, Option, explained
 from sfhdask.store.digest import digest
 from sfhdask.store.location import PathLike
@@ -32,6 +33,10 @@ from sfhdask.store.writing import as_json
 from sfhdask.version import __version__
 
 _DEFAULT_MOST_COMPONENTS = 6
+_NO_HALO_MASSES = (
+    "The galaxies were fitted without halo masses. So there is nothing for each halo, and "
+    "densities need the catalogue's volume: give it with --volume or --box-size when ingesting."
+)
 
 
 @in_passes
@@ -40,7 +45,7 @@ def fit_mixtures(
     *,
     properties: Option[Labels | None] = None,
     linear: Option[Labels] = (),
-    selection: Option[NamedSelection] = "star_forming_centrals",
+    selection: Option[NamedSelection | Literal["auto"]] = "auto",
     timescale: Option[Literal["hubble", "age"] | None] = None,
     sample: SampleLike = None,
     like: xr.Dataset | None = None,
@@ -69,11 +74,13 @@ def fit_mixtures(
     ----------
     population
         Galaxies with ``redshift``, ``host_halo_mass`` and the properties. A ``weight`` is used.
+        Without any halo masses, there is one mixture for each redshift.
     properties, linear
         Columns to fit as log10, and those of them to fit as they are. The default is stellar
         mass, H2 (or else cold gas) mass, radius, gas metallicity and SFR, where present.
     selection, timescale
         A name or a ``Selection``, or None for every row; and the clock of its star-forming cut.
+        "auto" is star-forming centrals, as far as the catalogue can tell them from the rest.
     sample
         The galaxies to select from, with the halos and volume that they are counted out of.
     like
@@ -114,6 +121,11 @@ def fit_mixtures(
     _check_components(n_components, max_components, principal_components, chosen)
     if seed < 0:
         raise SfhdaskError(f"seed is {seed}. Give a whole number of 0 or more.")
+    has_halos = not {"host_halo_mass", "halo_mass"}.isdisjoint(galaxies.variables)
+    if not has_halos and mass_edges is None and mass_function is None:
+        mass_edges = ANY_HALO
+    if selection == "auto":
+        selection = yield from _usual_selection(galaxies, has_halos, timescale)
     selection = yield from _timed(selection, timescale, like).settled(galaxies)
     sample = yield from Sample.of(galaxies, sample)
     extent = yield from sample.extent()
@@ -128,7 +140,8 @@ def fit_mixtures(
         seed,
     )
 
-    located = {name: column(galaxies, name) for name in ["host_halo_mass", *selection.columns]}
+    mass = [] if np.array_equal(mass_edges, ANY_HALO) else ["host_halo_mass"]
+    located = {name: column(galaxies, name) for name in [*mass, *selection.columns]}
     bins = yield from HaloBins.covering(located, mass_edges, redshift_edges)
     starts = None if start is None else packed_starts(start, bins.shape, len(chosen.names))
     if starts is not None:
@@ -153,9 +166,9 @@ def fit_mixtures(
     volume = extent.volume if bins.redshift_edges is None else None  # it is not any one slice's
     attrs = replace(description, volume=volume).to_attrs() | selection.to_attrs()
     attrs |= {"sample": sample.selection, "rows": fates, "fit_options": asdict(settings)}
-    if extent.unknown:
+    if no_halos := extent.unknown or (None if has_halos else _NO_HALO_MASSES):
         result.pop("n_halos", None)
-        attrs["no_halos"] = extent.unknown
+        attrs["no_halos"] = no_halos
     result |= bins.coords | chosen.coords | history_basis(galaxies, chosen)
     return MIXTURES.dataset(result, as_json(attrs))
 
@@ -170,6 +183,21 @@ def _check_components(
             f"principal_components is {principal}. Give from 1 to {len(properties.names)}, the "
             "number of properties."
         )
+
+
+def _usual_selection(galaxies: xr.Dataset, has_halos: bool, timescale: Any) -> Passes[Selection]:
+    """Halo masses without a central flag stay an error, whose remedy is one option."""
+    role: Any = "centrals" if has_halos or "is_central" in galaxies.variables else None
+    usual = Selection(role, star_forming=True)
+    if timescale or (role and "is_central" not in galaxies.variables):
+        return usual
+    if {"sfr", "stellar_mass"} <= set(galaxies.variables):
+        try:
+            return (yield from usual.settled(galaxies))
+        except MissingVariableError as reason:
+            message = f"The mixtures include quiescent galaxies. {reason}"
+            warnings.warn(message, SfhdaskWarning, stacklevel=2)
+    return Selection(role)
 
 
 def _timed(choice: Selection | str | None, timescale: Any, like: xr.Dataset | None) -> Selection:

@@ -96,7 +96,7 @@ def _tally(rule: RowRule, chunk: Chunk, placed: Placed) -> dict[str, np.ndarray]
         return sums
 
     with np.errstate(divide="ignore", invalid="ignore"):
-        log_mass = np.log10(chunk["host_halo_mass"])
+        log_mass = np.log10(chunk.get("host_halo_mass", np.full(len(cells), np.nan)))
     tally = {
         "fates": np.array([np.count_nonzero(placed.fates == fate) for fate in Fate]),
         "count": powers(np.ones(len(cells)))[..., 0],

@@ -71,13 +71,15 @@ class RowRule:
 
     def columns(self, galaxies: xr.Dataset) -> dict[str, Any]:
         """What ``place`` and ``values`` need in a chunk."""
-        names = ["host_halo_mass", *self.selection.columns, *self.properties.names]
+        mass = [] if self.bins.ignores_halos else ["host_halo_mass"]
+        names = [*mass, *self.selection.columns, *self.properties.names]
         is_choosy = self.properties.has_lognormal_parameters and not self.takes_any_value
         unusable = unusable_fits(galaxies) if is_choosy else {}
         return {name: column(galaxies, name) for name in names} | unusable
 
     def place(self, chunk: Chunk) -> Placed:
-        mass = chunk["host_halo_mass"]
+        # Without halos, any mass within the one bin serves.
+        mass = np.ones(len(chunk.rows)) if self.bins.ignores_halos else chunk["host_halo_mass"]
         redshift_index = self.bins.redshift_index(chunk["redshift"])
         mass_index = self.bins.mass_index(mass)
         weights = weights_inside(chunk)

@@ -39,11 +39,15 @@ def test_a_table_is_integrated_over_each_bin(model):
     assert_allclose(density.attrs["edge_share"], terms[:, [0, -1]].sum(1) / terms.sum(1))
 
 
-def test_only_complete_bins_are_used(mixtures):
+def test_a_model_weights_only_complete_bins_and_lighter_ones_keep_their_counts(mixtures):
     halos = CGPD(mixtures, complete_range=(11.1, 11.6)).halos("tinker08")
-    assert ((halos["halo_density"] > 0) == [False, True, True, False]).all()
+    assert ((halos["halo_density"] > 0) == [True, True, True, False]).all()
+    assert_allclose(halos["model_to_catalog"][:, 0], 1)
     resolved = CGPD(mixtures.assign_attrs(particle_mass=2e9)).halos("model")
-    assert (resolved["model_to_catalog"].notnull() == [False, False, True, True]).all()
+    assert (np.isclose(resolved["model_to_catalog"], 1) == [True, True, False, False]).all()
+    joined = CGPD(without(mixtures, "volume"), complete_range=(11.2, 12))
+    scale = joined.halos("model")["halo_density"] / mixtures["n_halos"]
+    assert_allclose(scale[:, 0], scale[:, 1])
     cut = mixtures.assign_attrs(particle_mass=1e8, is_mock=False, source_format="table")
     with pytest.raises(NotApplicableError, match="complete_range"):
         CGPD(cut).number_density(mass_function="model")
