@@ -80,16 +80,10 @@ def lgalaxies_trees(folder, rows):
 
 def sage_records(rng, rows, snapshot, first_index):
     records = np.zeros(rows, LAYOUT.dtype)
-    for name in (
-        "StellarMass",
-        "Mvir",
-        "CentralMvir",
-        "ColdGas",
-        "MetalsColdGas",
-        "SfrDisk",
-        "DiskScaleRadius",
-    ):
-        records[name] = rng.lognormal(size=rows)
+    typical = {"StellarMass": 1, "Mvir": 100, "CentralMvir": 300, "ColdGas": 1, "SfrDisk": 1}
+    for name, value in (typical | {"DiskScaleRadius": 2e-3}).items():
+        records[name] = value * rng.lognormal(size=rows)
+    records["MetalsColdGas"] = records["ColdGas"] * rng.uniform(0, 0.04, rows)
     records["SnapNum"], records["Type"] = snapshot, rng.random(rows) < 0.3
     records["GalaxyIndex"] = first_index + np.arange(rows) // 50 * 10**9 + np.arange(rows) % 50
     return records
