@@ -16,7 +16,7 @@ _ON_COMMAND_LINE = threading.Event()  # not a context variable, since Dask's thr
 _FLAG = re.compile(
     r"""`[^`]*`|(?<!\w)'[^'\n]*'|"[^"\n]*"
     |(?<![^\s(])--(?P<name>[a-z][a-z0-9]*(?:-[a-z0-9]+)*)(?![\w=/-]|\.\w)
-    (?:\ (?P<key>\w+)=(?:'(?P<quoted>[^']*)'|(?P<bare>\w+))
+    (?:\ (?P<key>\w+)=(?:'(?P<quoted>[^']*)'|(?P<bare>[^\s,]*\w))
       |\ (?P<word>N|\d+(?:\.\d+)?|histories|population)\b)?""",
     re.VERBOSE,
 )

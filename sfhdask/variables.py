@@ -9,7 +9,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
-GALAXY = "galaxy"
+from sfhdask.row_index import GALAXY as GALAXY
+from sfhdask.row_index import with_row_index
+
 NOT_COMPUTED = 255
 
 
@@ -74,4 +76,4 @@ class Schema(Mapping[str, Variable]):
         """Label arrays by name. A value of None leaves its variable out."""
         wrapped = {name: self[name].wrap(v) for name, v in values.items() if v is not None}
         coordinates = [name for name in wrapped if self[name].is_coordinate]
-        return xr.Dataset(wrapped, attrs=attrs).set_coords(coordinates)
+        return with_row_index(xr.Dataset(wrapped, attrs=attrs).set_coords(coordinates))

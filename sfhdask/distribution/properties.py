@@ -1,13 +1,16 @@
 """The columns that a mixture is fitted to, and which of them are taken as logarithms."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from sfhdask.catalog.schema import POPULATION, require
+from sfhdask.compute.bins import log10, rows_by_bin
 from sfhdask.errors import MissingVariableError, SfhdaskError
 from sfhdask.variables import GALAXY
 
@@ -16,6 +19,23 @@ MOST_PROPERTIES = 16
 _PAPERS = ("stellar_mass", "h2_mass", "radius", "gas_metallicity", "sfr")
 _LOGNORMAL_PARAMETERS = {"A", "T0", "tau", "t_peak", "sigma_t", "t_half", "sfr_peak"}
 _COEFFICIENT = re.compile(r"a(\d+)")
+
+
+class State(IntEnum):
+    PRESENT = 0
+    ZERO = 1
+    UNDEFINED = 2
+    """NaN, such as the metallicity of no gas; or infinite, or negative and without a logarithm."""
+
+
+def patterns(values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each distinct set of states among fitted values on (variable, row), with its rows."""
+    states = np.isneginf(values) * np.uint8(State.ZERO) + np.isnan(values) * np.uint8(
+        State.UNDEFINED
+    )
+    codes, number = np.unique(len(State) ** np.arange(len(states)) @ states, return_inverse=True)
+    for rows in rows_by_bin(number, len(codes)):
+        yield states[:, rows[0]], rows
 
 
 @dataclass(frozen=True)
@@ -69,6 +89,20 @@ class Properties:
             "property_long_name": self.long_names,
             "is_logged": self.logged,
         }
+
+    def is_logged(self, name: str) -> bool:
+        return self.logged[self.names.index(name)]
+
+    def fitted(self, name: str, values: np.ndarray) -> np.ndarray:
+        """In the fitted space, where a zero is -inf and an undefined value is NaN."""
+        values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
+        if self.is_logged(name):
+            return log10(np.where(values < np.inf, values, np.nan))
+        return np.where(abs(values) < np.finfo(np.float32).max, values, np.nan)
+
+    def counted(self, name: str, values: np.ndarray) -> np.ndarray:
+        """What these add to a sum that skips what is not finite: nothing, if undefined."""
+        return np.maximum(values, 0) if self.is_logged(name) else values
 
     @property
     def has_coefficients(self) -> bool:

@@ -1,10 +1,15 @@
 """The history models that come with sfhdask, beside the lognormal."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import lambertw
 
 from sfhdask.histories.landmarks import Landmarks
 from sfhdask.histories.models import HistoryModel
+from sfhdask.histories.quadrature import Quadrature
+from sfhdask.histories.search import Curves
+from sfhdask.kernels.solver import POWER_LAW
 
 # x exp(-x) has half its peak value at these x.
 _DELAYED_RISE, _DELAYED_FALL = -lambertw(-0.5 * np.exp(-1), [0, -1]).real
@@ -55,7 +60,15 @@ def _double_power_law_landmarks(tau: np.ndarray, alpha: np.ndarray, beta: np.nda
     return tau * np.exp(peak), tau * np.exp(x[0]), tau * np.exp(x[1])
 
 
-DOUBLE_POWER_LAW = HistoryModel(
+class _DoublePowerLaw(HistoryModel):
+    def curves(self, time: np.ndarray) -> Curves:
+        """Those that ``kernels.solver_power_law`` computes, in place of the tape's."""
+        traced, quadrature = super().curves(time), Quadrature.integrating(time)
+        table = np.vstack([quadrature.table, np.log(quadrature.nodes)], dtype=np.float32)
+        return replace(traced, shape=POWER_LAW, table=table, tape=traced.tape[:0])
+
+
+DOUBLE_POWER_LAW = _DoublePowerLaw(
     "double_power_law",
     _double_power_law_sfr,
     bounds=lambda final_time: {

@@ -16,6 +16,7 @@ from sfhdask.catalog.time_grid import YEARS_PER_GYR
 from sfhdask.compute.passes import Passes
 from sfhdask.histories.fitting import FIT, fit_histories, summarise_statuses
 from sfhdask.histories.search import Curves, Retry
+from sfhdask.kernels import solver
 from sfhdask.kernels.lognormal_curve import formed_mass
 from sfhdask.kernels.solver import COST, LARGEST, PARAMETERS
 from sfhdask.options import Option, checking_options
@@ -96,8 +97,7 @@ class Lognormal:
         return Curves(
             bounds=np.array(bounds, np.float32),
             table=u[None].astype(np.float32),
-            tape=np.zeros((0, 4), np.int32),
-            n_fixed=0,
+            shape=solver.LOGNORMAL,
             doubt=_DOUBT,
             retries=functools.partial(_retries, u),
             has_prior=self.soft_prior,

@@ -116,9 +116,9 @@ class HistoryModel:
         stride = np.where(space.is_log, 1, (upper - lower) / 32)
         bounds = np.array([lower, upper, stride, 0 * stride], np.float32)
         if not self._has_many_minima:
-            return Curves(bounds, table, tape, n_fixed, doubt=0.8)
+            return Curves(bounds, table, doubt=0.8, tape=tape, n_fixed=n_fixed)
         retries = functools.partial(_from_other_bounds, bounds)
-        return Curves(bounds, table, tape, n_fixed, doubt=np.inf, retries=retries)
+        return Curves(bounds, table, doubt=np.inf, retries=retries, tape=tape, n_fixed=n_fixed)
 
     def candidates(self, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         space = self._space(time)

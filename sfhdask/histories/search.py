@@ -1,13 +1,13 @@
 """The search for each galaxy's best curve: a template start, then second opinions."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from sfhdask.histories.templates import Templates
 from sfhdask.kernels.simd import LANES, aligned_zeros
-from sfhdask.kernels.solver import COST, PARAMETERS, solver
+from sfhdask.kernels.solver import COST, PARAMETERS, TAPE, solver
 from sfhdask.kernels.starts import first_starts, rival_starts
 from sfhdask.kernels.tape import TILE
 
@@ -21,13 +21,14 @@ class Curves:
 
     bounds: np.ndarray
     table: np.ndarray
-    tape: np.ndarray
-    """Empty for the lognormal, which is compiled in."""
-    n_fixed: int
     doubt: float
     """A rival start is tried where the ``rise`` of ``rival_starts`` is below this."""
     retries: Callable[[np.ndarray], Iterable[Retry]] = lambda fits: ()
     """Further starts, given the fits so far. It sees each retry's outcome, and ties go to it."""
+    shape: int = TAPE
+    tape: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.int32))
+    """Empty for a shape that is compiled in."""
+    n_fixed: int = 0
     has_prior: bool = False
 
 
@@ -50,7 +51,7 @@ class Search:
         self._misfits = aligned_zeros(blocks, n_templates, LANES)
         self._per_galaxy = aligned_zeros(4, blocks * LANES)
         self._block = aligned_zeros(n_steps, LANES)
-        self._solver = solver(not len(curves.tape))
+        self._solver = solver(curves.shape)
         self._model = (
             curves.has_prior,
             bool((problem.root_weight != 1).any()),

@@ -37,6 +37,7 @@ from sfhdask.kernels.simd import (
     where,
 )
 from sfhdask.kernels.solver_lognormal import apply_prior, follow_valley, lognormal_curves
+from sfhdask.kernels.solver_power_law import power_law_curves
 from sfhdask.kernels.solver_step import (
     MATRIX_SIZE,
     MAX_PARAMETERS,
@@ -47,6 +48,7 @@ from sfhdask.kernels.solver_step import (
 from sfhdask.kernels.tape import SMALLEST_CURVE, run_tape
 
 MAX_TRIALS = 200
+TAPE, LOGNORMAL, POWER_LAW = range(3)
 
 # Rows of the fits, which their parameters follow. On entry COST is an earlier fit's, or infinite.
 COST, AMPLITUDE, D2, LARGEST, TRIALS, PARAMETERS = range(6)
@@ -60,8 +62,9 @@ _LEAST_DAMPING = 1e-6  # any less is lost in float32
 
 
 @functools.cache
-def solver(is_lognormal: bool) -> kernel:
-    """The solver for the lognormal, whose loops over parameters unroll, or for any tape."""
+def solver(shape: int) -> kernel:
+    """The solver for any tape, or for a shape that is compiled in and whose loops unroll."""
+    is_lognormal, is_power_law = shape == LOGNORMAL, shape == POWER_LAW
 
     @kernel
     def solve(
@@ -83,7 +86,7 @@ def solver(is_lognormal: bool) -> kernel:
         best: OutFloat32_2D,
         fit_in_lane: OutInt32_1D,
     ) -> None:
-        n = 2 if is_lognormal else bounds.shape[1]
+        n = 2 if is_lognormal else 3 if is_power_law else bounds.shape[1]
         gradient, hessian = registers(MAX_PARAMETERS), registers(MATRIX_SIZE)
         new_gradient, new_hessian = registers(MAX_PARAMETERS), registers(MATRIX_SIZE)
         step = registers(MAX_PARAMETERS)
@@ -116,7 +119,10 @@ def solver(is_lognormal: bool) -> kernel:
                 scale = splat(1)
                 lognormal_curves(table, bounds, trial, curves)
             else:
-                run_tape(tape, n_fixed, table, trial, slots, curves)
+                if is_power_law:
+                    power_law_curves(table, trial, curves)
+                else:
+                    run_tape(tape, n_fixed, table, trial, slots, curves)
                 final = load(curves, (0, len(target) - 1, 0))
                 scale = where(final > SMALLEST_CURVE, 1 / final, np.nan)
             if is_weighted or not is_lognormal:

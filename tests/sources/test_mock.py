@@ -32,7 +32,7 @@ def test_the_seed_decides_the_values_and_chunking_does_not(mock, mock_store):
 
 @pytest.mark.parametrize("group", SCHEMAS)
 def test_every_variable_is_there_and_physical(mock, group):
-    galaxies = mock[group].to_dataset()
+    galaxies = mock[group].to_dataset().drop_vars("galaxy")
     assert set(galaxies.variables) == SCHEMAS[group].keys() - {"weight"} and galaxies.is_mock
     assert all(np.isfinite(values).all() for values in galaxies.values())
     assert all(values.min() >= 0 for values in galaxies.drop_vars(VELOCITIES).values())

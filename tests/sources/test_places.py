@@ -63,9 +63,9 @@ def test_mock_galaxies_lie_near_their_hosts_and_massive_halos_cluster_most():
 )
 def test_a_table_refuses_options_that_it_cannot_use(options, refused, tmp_path):
     (tmp_path / "t.csv").write_text("stellar_mass,redshift\n1e9,0\n1e10,0\n")
-    flag = next(iter(options)).replace("_", "-")
+    [name] = options
     refused(
-        f"--{flag} cannot take effect", "table", tmp_path / "t.csv", catalog_units=True, **options
+        f"`{name}` cannot take effect", "table", tmp_path / "t.csv", catalog_units=True, **options
     )
 
 

@@ -9,6 +9,7 @@ from scipy.optimize import curve_fit
 
 import sfhdask
 from sfhdask import FitStatus, HistoryModel, SfhdaskError, best_model, fit_lognormal, fit_model
+from sfhdask.histories.builtin_models import DOUBLE_POWER_LAW
 from sfhdask.histories.model_choice import BUILT_IN
 from tests.histories.fits.reference import bursty, dataset, shares
 
@@ -185,3 +186,14 @@ def test_ufunc_methods_and_keywords_are_refused(rate):
     model = sfhdask.HistoryModel("odd", rate, bounds={"tau": (1, 5)})
     with pytest.raises(sfhdask.SfhdaskError, match="cannot be traced"):
         sfhdask.fit_model(sfhdask.mock_catalog(16), model)
+
+
+def test_the_compiled_double_power_law_fits_as_well_as_its_traced_self(real):
+    traced = HistoryModel(**vars(DOUBLE_POWER_LAW))
+    models = DOUBLE_POWER_LAW, traced
+    ours, theirs = (
+        fit_model(real.histories, m, history=real.history).dropna("galaxy") for m in models
+    )
+    assert ours.sizes == theirs.sizes
+    assert (ours.d2 <= 1.01 * theirs.d2 + 1e-6).mean() > 0.995
+    assert abs(np.log(ours.t_peak / theirs.t_peak)).quantile(0.95) < 0.01
