@@ -8,12 +8,12 @@ from sfhdask.plot import labels
 from sfhdask.plot.canvas import GREY, SHADE, Target, describe, legend, line_style, panels
 from sfhdask.plot.sources import Result, known, one
 
-__all__ = ["validation"]
+__all__ = ["model_validation"]
 
 _LEAST_COUNT = 10
 
 
-def validation(result: Result, *, redshift: float = 0, ax: Target = None) -> np.ndarray:
+def model_validation(result: Result, *, redshift: float = 0, ax: Target = None) -> np.ndarray:
     """Mock against true galaxies on the held-out halos, at the tested redshift nearest this one.
 
     The panels show the AUC at every redshift, the counts and quenched fraction by stellar mass,
