@@ -15,6 +15,7 @@ from .distribution.mocks.cube_power import cube_power_spectrum as cube_power_spe
 from .distribution.mocks.cubes import intensity_cube as intensity_cube
 from .distribution.model.cgpd import CGPD as CGPD
 from .distribution.predictions import predict as predict
+from .distribution.validation.analysis import validate_model as validate_model
 from .errors import SfhdaskError as SfhdaskError
 from .errors import SfhdaskWarning as SfhdaskWarning
 from .histories.binned_pca import fit_binned_pca as fit_binned_pca
@@ -57,6 +58,7 @@ from .pipeline.dry_run import dry_run as dry_run
 from .pipeline.export import export as export
 from .pipeline.export import to_dataframe as to_dataframe
 from .pipeline.overview import info as info
+from .pipeline.populating import populate as populate
 from .pipeline.run import run as run
 from .sources.arrays import from_arrays as from_arrays
 from .sources.arrays import from_dataframe as from_dataframe

@@ -13,6 +13,7 @@ from sfhdask.cli.failures import reported
 from sfhdask.cli.info import info
 from sfhdask.cli.ingest import app as ingest
 from sfhdask.cli.mock import mock
+from sfhdask.cli.populate import populate
 from sfhdask.cli.report import report
 from sfhdask.cli.run import demo, run
 from sfhdask.errors import naming_flags
@@ -25,7 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-COMMANDS = (demo, run, report, compare, mock, info, export)
+COMMANDS = (demo, run, report, compare, populate, mock, info, export)
 
 for command in COMMANDS:
     app.command()(reported()(command))

@@ -18,3 +18,4 @@ from sfhdask.plot.quality import *
 from sfhdask.plot.relations import *
 from sfhdask.plot.statistics import *
 from sfhdask.plot.subfamilies import *
+from sfhdask.plot.validation import *
