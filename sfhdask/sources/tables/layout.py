@@ -24,7 +24,11 @@ _LINES_TO_JUDGE = 200
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)([ed][+-]?\d+)?|\d*\.\d+[+-]\d{3}|nan|inf)", re.I)
 _NAME = re.compile(r'"[^"]*"|\S+?(?:\s*\[.*?\]|\s*\(.*?\))?(?=\s|$)')
 _UNIT = re.compile(r"\[.*?\]|\(.*?\)(?=\s|$)|\S+")
-_PROSE = {"the", "of", "in", "and", "is", "are", "for", "with", "from", "this", "has", "at", "="}
+_LISTED = re.compile(r"#\s*(col(umn)?\s*)?\d+[.:)]*\s+[a-z]", re.I)  # a line for each column
+_PROSE = {
+    *("the", "this", "and", "not", "is", "are", "was", "has", "="),
+    *("of", "in", "for", "with", "from", "at", "by", "to", "on", "over"),
+}
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,8 @@ def find_layout(path: str, lines: Sequence[str], form: Form) -> Layout:
     filled = [i for i in range(form.header or 0, len(lines)) if is_filled(lines[i])]
     numbered = (i for i in filled[::-1] if any(map(is_number, re.split(r'[][\s,;|"]', lines[i]))))
     last = [i for _, i in zip(range(5), numbered, strict=False)]
-    last = [i for i in last if i != filled[0]] or last  # the first may be the header
+    # In a short file these reach up to the header and the units.
+    last = [i for i in last if i != filled[0] and not LIKE_A_UNIT.search(lines[i])] or last[:1]
     sample = [lines[i] for i in last or filled[-1:]]
     delimiter = form.delimiter or _delimiter(sample)
     body = [split(line, delimiter) for line in sample]
@@ -132,7 +137,12 @@ def _is_word(cell: str, form: Form) -> bool:
 
 
 def _is_just_a_unit(cell: str) -> bool:
-    return bool(LIKE_A_UNIT.search(cell)) and (is_unit(cell) or not split_label(cell)[1])
+    is_time = re.fullmatch(r"[\d.]+ ?[GM]yr", cell)
+    return (
+        bool(LIKE_A_UNIT.search(cell))
+        and not is_time
+        and (is_unit(cell) or not split_label(cell)[1])
+    )
 
 
 def _is_title(cells: list[str], width: int) -> bool:
@@ -141,11 +151,12 @@ def _is_title(cells: list[str], width: int) -> bool:
     return bool(words) and (is_prose or len(cells) != width)
 
 
-def _counts_from_zero(cells: list[str]) -> bool:
-    return cells == [str(number) for number in range(len(cells))]
+def _counts_from(cells: list[str]) -> bool:
+    """From 0 or from 1."""
+    return any(cells == [str(first + n) for n in range(len(cells))] for first in (0, 1))
 
 
-def _is_monotonic(cells: Sequence[str]) -> bool:
+def is_monotonic(cells: Sequence[str]) -> bool:
     numbers = [float(cell) for cell in cells if re.fullmatch(r"-?\d+\.?\d*([eE][+-]?\d+)?", cell)]
     return len(numbers) == len(cells) > 1 and abs(np.sign(np.diff(numbers)).sum()) == len(cells) - 1
 
@@ -196,25 +207,25 @@ class _Top:
         cells = self.cells(index)
         words = [cell for cell in cells if _is_word(cell, self.form)]
         numbers = [cell for cell in cells if is_number(cell)]
-        is_prose = not _PROSE.isdisjoint(cells) or self.lines[index].rstrip().endswith((".", ":"))
+        line = self.lines[index].rstrip()
+        is_prose = not _PROSE.isdisjoint(cells) or line.endswith((".", ":")) or _LISTED.match(line)
         if len(cells) != self.width or is_prose or not words or self._states_units(index):
             return False
         # Among unknown names, numbers must label steps. Otherwise this is a row with a mistake.
-        are_steps = self.form.has_steps or _counts_from_zero(numbers)
-        return not numbers or self.known(index) > 0 or (are_steps and _is_monotonic(numbers))
+        are_steps = self.form.has_steps or _counts_from(numbers)
+        return not numbers or self.known(index) > 0 or (are_steps and is_monotonic(numbers))
 
     def is_numbering(self, index: int, body: list[list[str]]) -> bool:
         """Whether what looks like the first row is a header of numbers."""
         cells = split(self.lines[index], self.delimiter)
-        labels = cells[1:] if cells[0] == "" else cells
-        others = [row for row in body if row != cells]
-        if others and len(cells) > 1 and _counts_from_zero(labels):
-            if cells[0] == "" or len(cells) > 3 or not any(row[0].isdigit() for row in others):
-                return True  # as pandas heads the columns of an array
-            if self.delimiter != BLANKS:
-                raise self._doubt(index, "it could be a row, or number the columns")
-        if others and self.form.has_steps and _is_monotonic(cells[len(cells) > 3 :]):
-            raise self._doubt(index, "it could be a galaxy, or the times of the steps")
+        labels, others = cells[1:] if cells[0] == "" else cells, [r for r in body if r != cells]
+        if not (others and _counts_from(labels)):
+            return False
+        is_told = len(cells) > 3 or cells[0] == "" or not any(row[0].isdigit() for row in others)
+        if labels[0] == "0" and len(cells) > 1 and is_told:
+            return True  # as pandas heads the columns of an array
+        if len(cells) > 2 or self.delimiter != BLANKS or (cells == ["0"] and is_told):
+            raise self._doubt(index, "it could be a row, or number the columns")
         return False
 
     def _doubt(self, index: int, doubt: str) -> SfhdaskError:
@@ -246,9 +257,11 @@ class _Top:
         """The row of units, which follows the header, and what it says."""
         first = 0 if header is None else header + 1
         written = [index for index in range(first, end) if re.search(r"\w", self.lines[index])]
-        for index in written[-1:] if header is None else written[:1]:
-            if self._states_units(index):
-                cells = self.cells(index, _UNIT)
+        for index in written[-1:] if header is None else written:
+            cells = self.cells(index, _UNIT)
+            is_next = header is not None and index == written[0]
+            fits = len(cells) == self.width and not _LISTED.match(self.lines[index])
+            if (is_next or fits) and self._states_units(index):
                 # Units that fit no columns are each column's, and so are refused when it is read.
                 whole = f"one of {' '.join(cells)}"
                 return index, cells if len(cells) == self.width else [whole] * self.width

@@ -192,7 +192,8 @@ def map_columns(
             f"There is no variable {name!r} to map a column to. {suggest(name, schema)} Write "
             "--column VARIABLE=COLUMN, and carry other columns along with --columns."
         )
-    sources = {name: source for name, (source, _) in defaults.items() if table.find(source)}
+    usable = {name: source for name, (source, _) in defaults.items() if name not in options.column}
+    sources = {name: source for name, source in usable.items() if table.find(source)}
     sources = {name: source for name, source in (sources | options.column).items() if source}
     if strangers := sorted(options.unit.keys() - sources.keys() - set(options.columns)):
         name = strangers[0]

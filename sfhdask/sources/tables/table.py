@@ -64,6 +64,9 @@ class Table(ABC):
         remedy = f"{suggest(name, names[:100])} {self.layout}".strip()
         raise SfhdaskError(f"{self.path} has no column {name!r}. {remedy}")
 
+    def check_steps(self, columns: Sequence[Column]) -> None:  # noqa: B027
+        """Refuse a first row that may hold the times of these columns, if the format allows one."""
+
     @abstractmethod
     def parts(self, used: Sequence[Column]) -> list[range]:
         """Pieces of the file whose ``used`` columns can be read independently, in order."""

@@ -2,10 +2,10 @@
 
 import bz2
 import contextlib
+import dataclasses
 import gzip
 import itertools
 import re
-import warnings
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from io import BufferedReader
@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from sfhdask.errors import SfhdaskError
+from sfhdask.sources.tables.head import decimal_point, text_columns
 from sfhdask.sources.tables.layout import (
     BLANKS,
     MISSING,
@@ -26,11 +27,11 @@ from sfhdask.sources.tables.layout import (
     find_layout,
     is_comment,
     is_filled,
+    is_monotonic,
     is_number,
     split,
 )
 from sfhdask.sources.tables.table import Column, Table
-from sfhdask.sources.units import split_label
 
 PART_BYTES = 2**25
 _HEAD_BYTES = 2**18
@@ -42,8 +43,6 @@ _CELLS_TO_JUDGE = 5000
 _WRAPPED_ARRAY = re.compile(rb'"\[[^"\]]*[\r\n][^"]*"')  # as NumPy prints a long one
 _D_EXPONENT = re.compile(rb"[dD](?<=[\d.][dD])(?=[+-]?\d)")
 _BARE_EXPONENT = re.compile(rb"(\.\d+)([+-]\d{3})\b")  # Fortran drops the E before three digits
-_NUMBERED_NAME = re.compile(r"#\s*(?:col(?:umn)?\s*)?(\d+)[.:)]*\s+(\w.*)", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _COMMENT = re.compile(rb"#(?!N/A)[^\r\n]*")
 
 
@@ -145,31 +144,24 @@ class TextTable(Table):
             filter(is_filled, lines[layout.first_row :]), 1 + _CELLS_TO_JUDGE // max(width, 20)
         )
         rows = [row for line in judged if len(row := split(line, self._delimiter)) == width]
-        self._point = _decimal_point(self.path, [c for row in rows for c in row if is_number(c)])
-        names, units = _declared(self.path, lines, layout, form)
-        if form.names and len(form.names) != width and not self.is_empty:
-            raise SfhdaskError(
-                f"{path} has {width} columns, and --names gives {len(form.names)}. Give one name "
-                f"for each. {self.layout}"
-            )
-        if form.names:  # the units in the names that they replace still hold
-            units = [unit or split_label(name)[1] for name, unit in zip(names, units, strict=True)]
-        self.columns = [
-            self._column(name or f"col{i + 1}", unit, [row[i] for row in rows])
-            for i, (name, unit) in enumerate(zip(form.names or names, units, strict=False))
-        ]
+        self._point = decimal_point(self.path, rows)
+        self.columns = text_columns(self.path, lines[: layout.first_row], rows, layout, form)
+        self._first_rows = rows[:2] if form.header is None else []
+        self._layout = dataclasses.replace(layout, names=[], units=[])
 
-    def _column(self, name: str, unit: str | None, cells: list[str]) -> Column:
-        unit = None if unit is None or unit.strip("[]() ") in MISSING else unit
-        given = [cell for cell in cells if cell not in self._missing]
-        if given and given[0].startswith("["):
-            shape = (len(given[0].strip("[]").replace(",", " ").split()),)
-            return Column(name, np.dtype(object), shape, unit)
-        numerals = list(filter(is_number, given))
-        # A column of floats can start with zeros.
-        is_whole = set(numerals) - {"0"} and all(re.fullmatch(r"-?\d{1,19}", n) for n in numerals)
-        dtype = object if 2 * len(numerals) < len(given) else np.int64 if is_whole else np.float64
-        return Column(name, np.dtype(dtype), (), unit, has_nulls=given != cells)
+    def check_steps(self, columns: Sequence[Column]) -> None:
+        if len(self._first_rows) < 2:
+            return
+        first, second = self._first_rows
+        stands_out = any(is_number(a) != is_number(b) for a, b in zip(first, second, strict=True))
+        is_rising = is_monotonic([first[self.columns.index(column)] for column in columns])
+        header, line = self._layout.header_row, self._layout.first_row + 1
+        if is_rising and (header is None or stands_out):
+            raise SfhdaskError(
+                f"{self.path}: line {line}, {' '.join(first)[:80]!r}, could be a galaxy, or the "
+                f"times of the steps. Give --header {line} if it is a header, or --header "
+                f"{0 if header is None else header + 1} if it is a galaxy."
+            )
 
     def parts(self, used: Sequence[Column]) -> list[range]:
         if self._is_wrapped:  # then a line's end need not be a row's, so the file cannot be cut
@@ -351,46 +343,3 @@ def _in_words(layout: Layout) -> str:
         f"It was read as {len(layout.names)} columns between {between}, with {header} and rows "
         f"from line {layout.first_row + 1}. --delimiter, --header and --names change that."
     )
-
-
-def _decimal_point(path: str, numerals: list[str]) -> str:
-    with_commas = [cell for cell in numerals if "," in cell]
-    if with_commas and all(map(_THOUSANDS.fullmatch, with_commas)):
-        raise SfhdaskError(
-            f"{path} has numbers such as {with_commas[0]!r}, whose comma could mark decimals or "
-            "thousands. Save it with decimal points and no thousands separator."
-        )
-    if with_commas and (with_points := [cell for cell in numerals if "." in cell]):
-        raise SfhdaskError(
-            f"{path} has numbers with commas ({with_commas[0]!r}) and with points "
-            f"({with_points[0]!r}). Save it with decimal points and no thousands separator."
-        )
-    return "," if with_commas else "."
-
-
-def _declared(
-    path: str, lines: list[str], layout: Layout, form: Form
-) -> tuple[list[Any], list[Any]]:
-    """The names and units. Astropy reads those of an ECSV or SExtractor header."""
-    top, width = lines[: layout.first_row], len(layout.names)
-    if top and top[0].startswith("# %ECSV"):
-        from astropy.table.meta import YamlParseError, get_header_from_yaml
-
-        yaml = [line[2:] for line in itertools.takewhile(is_comment, top[1:]) if line[:2] != "##"]
-        with contextlib.suppress(YamlParseError, KeyError, TypeError, ValueError):
-            if len(entries := get_header_from_yaml(yaml)["datatype"]) == width:
-                return [e["name"] for e in entries], [e.get("unit") for e in entries]
-        raise SfhdaskError(f"{path} has a damaged ECSV header. Write it again.")
-    numbered = [m for line in top if (m := _NUMBERED_NAME.fullmatch(line.strip()))]
-    numbers = [int(match[1]) for match in numbered]
-    is_free = layout.header_row is None or _NUMBERED_NAME.match(lines[layout.header_row])
-    is_listing = numbers[:1] == [1] and numbers == sorted(set(numbers)) and numbers[-1] <= width
-    if is_listing and is_free and form.header is None and len(numbers) >= min(2, width):
-        from astropy.io import ascii
-
-        header = [f"# {match[1]} {match[2]}" for match in numbered]
-        with warnings.catch_warnings(action="ignore"):  # of units, which are parsed later
-            listed = ascii.read([*header, "0 " * width], format="sextractor", guess=False)
-        stated = {int(match[1]) - 1: split_label(match[2])[1] for match in numbered}
-        return listed.colnames, [stated.get(index) for index in range(width)]
-    return layout.names, layout.units

@@ -34,6 +34,8 @@ class Wide:
         if len(set(shapes.values())) > 1 or len(next(iter(shapes.values()))) != 1:
             raise SfhdaskError(f"In {path}, histories need the same number of steps, not {shapes}.")
         [(n_steps,)] = set(shapes.values())
+        for name in shapes:
+            mapping.table.check_steps(mapping.fields[name].columns)
         first_rows = {n: first_values(mapping, n) for n in (*CLOCKS, "dt") if n in mapping.fields}
         in_rows = {n: v[0] for n, v in first_rows.items() if v.ndim == 2}
         # HDF5 keeps the times as a dataset of their own.

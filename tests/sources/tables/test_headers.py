@@ -23,6 +23,7 @@ def check(catalog):
         ("# Sub ID, Stellar Mass, SFR\n" + ROWS, {}),
         ("# Columns: id stellar_mass sfr\n" + ROWS, {}),
         ("# id stellar_mass sfr\n# sfr is instantaneous\n# made last week\n" + ROWS, {}),
+        ("# sfr (averaged over 100 Myr)\n# stellar_mass: 30 kpc\nid stellar_mass sfr\n" + ROWS, {}),
         ("Table 3 of 2024\nid stellar_mass sfr\n" + ROWS, {}),
         ('"stellar_mass" "sfr"\n"1" 2e+10 1.5\n"2" 3e+09 0.25\n', {}),
         ("id,stellar_mass,sfr,,77,0.3\n1,2e10,1.5,,78,0.2\n2,3e9,0.25,,,\n", {}),
@@ -54,6 +55,9 @@ def test_headers_as_people_write_them(ingest, text_file, text, options):
         "id stellar_mass_Msun_h sfr_Msun_per_Gyr",
         r"# id, stellar_mass [$h^{-1} M_{\odot}$], sfr [M_\odot/Gyr]",
         "# 1 ID\n# 2 STELLAR_MASS Mass in stars [solMass/h]\n# 3 SFR [solMass/Gyr]",
+        "# 0 id\n# 1 stellar_mass [Msun/h]\n# 2 sfr [Msun/Gyr]",
+        "# stellar_mass: Msun/h\n# sfr = rate in Msun/Gyr\nid stellar_mass sfr",
+        "# id stellar_mass sfr\n# made today\n# [] [Msun/h] [Msun/Gyr]",
         "# Column 1: id\n# Column 2: stellar_mass (Msun/h)\n# Column 3: sfr (Msun/Gyr)",
     ],
 )
@@ -71,6 +75,7 @@ def test_a_stated_unit_is_honoured(ingest, text_file, header):
         ),
         ("# this has sfr\n" + ROWS, {}, "No column .* with no header"),
         ("# a sfr b\n# a b sfr\n" + ROWS, {}, "line 2 could be the header"),
+        ("1 2 3\n" + ROWS, BY_POSITION, "could be a row, or number the columns"),
         ("0,1,2\n" + COMMAS, BY_POSITION, "could be a row, or number the columns"),
         ("# id stellar_mass sfr\n# [Msun/h] [Msun/Gyr]\n" + ROWS, {}, "unknown unit"),
         ("id stellar_mass sfr [stones]\n" + ROWS, {}, "unknown unit 'stones'"),
@@ -105,6 +110,17 @@ def test_a_header_of_numbers_alone_is_asked_about(ingest, refused, text_file, he
     refused("could be a galaxy, or the times", "table", path, **STEPS)
     for line, galaxies in (1, 2), (0, 3):
         assert ingest("table", path, header=line, **STEPS)["histories"].sizes["galaxy"] == galaxies
+
+
+def test_a_second_header_line_of_times_is_asked_about(refused, text_file):
+    path = text_file(f"id,a,b,c,d\nage,2,4,6,9\n{HISTORIES}")
+    refused("line 2, .* could be a galaxy, or the times", "table", path, **STEPS)
+
+
+def test_a_vector_in_a_sextractor_header(ingest, text_file):
+    path = text_file("# 1 NUMBER\n# 2 FLUX Two apertures [count]\n# 4 SFR [solMass/yr]\n1 5 6 7\n")
+    galaxies = ingest("table", path, columns="FLUX_1", redshift=0)["population"]
+    assert (galaxies["FLUX_1"].item(), galaxies["sfr"].item()) == (6, 7)
 
 
 def test_marks_for_missing_values(ingest, text_file):
