@@ -23,6 +23,8 @@ FORMATS = (
     "santacruz",
     "millennium",
     "universemachine",
+    "soap",
+    "particles",
     "hlist",
     "table",
 )

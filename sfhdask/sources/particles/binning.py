@@ -8,9 +8,9 @@ from pydantic import Field
 
 from sfhdask.catalog.time_grid import YEARS_PER_GYR, TimeGrid
 from sfhdask.compute.bins import checked_edges
-from sfhdask.cosmology import Cosmology
 from sfhdask.errors import SfhdaskError
 from sfhdask.sources.ingest.options import IngestOptions
+from sfhdask.sources.tables.clock import Background
 from sfhdask.sources.tables.options import Numbers
 from sfhdask.store.pieces import Columns
 from sfhdask.variables import Variable
@@ -67,7 +67,7 @@ class Binning:
     """Steps with ``edges`` in Gyr. With a cosmology, births are given as scale factors."""
 
     edges: np.ndarray
-    cosmology: Cosmology | None = None
+    cosmology: Background | None = None
 
     @property
     def grid(self) -> TimeGrid:
@@ -80,9 +80,11 @@ class Binning:
     @functools.cached_property
     def birth_edges(self) -> np.ndarray:
         """In the births' own measure, so that no particle's has to be converted."""
-        with np.errstate(divide="ignore"):
-            edges = 1 / (1 + self.cosmology.redshift(self.edges)) if self.cosmology else self.edges
-        return np.append(edges[:-1], edges[-1] * (1 + _ROUNDING))
+        edges = self.edges.copy()
+        if self.cosmology:
+            edges[edges > 0] = 1 / (1 + self.cosmology.redshift(edges[edges > 0]))
+        edges[-1] *= 1 + _ROUNDING
+        return edges
 
     @functools.cached_property
     def first_steps(self) -> np.ndarray:

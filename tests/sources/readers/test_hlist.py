@@ -88,7 +88,7 @@ def test_bad_lists_are_refused(refused, tmp_path):
     table, path = mock_halos(30), tmp_path / "hlist_0.5.list"
     text = write_hlist(path, table).read_text()
     refused("no column 'M500c'", "hlist", path, halo_mass_definition="500c")
-    refused("--snapshots cannot take effect", "hlist", path, snapshots="3")
+    refused("snapshots` cannot take effect", "hlist", path, snapshots="3")
     path.write_text(text[:-40])
     refused("line 34: .* cut short", "hlist", path)
     path.write_text(text.partition("\n")[2])

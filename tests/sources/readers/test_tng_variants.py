@@ -66,11 +66,11 @@ def test_original_illustris_headers_state_no_cosmology(ingest, refused, tmp_path
 def test_snapshot_numbers_may_have_gaps(ingest, refused, tmp_path):
     numbers = np.array([14, 18, 24, 28, 32, 34, 36, 90])
     times = np.take(mock.TNG["scale_factors"], numbers)
-    forest = mock.mock_forest(6, 7, roots=[7], merger_chance=0.2)
+    forest = mock.mock_forest(12, 7, roots=[7], merger_chance=0.2)
     fields = mock.sublink_fields(forest, 0) | {"SnapNum": numbers[forest["snapshot"]]}
     mock.write_hdf5(trees := tmp_path / "tree_extended.hdf5", fields)
     for number in numbers:
-        subhalos, groups = mock.mock_groups(5)
+        subhalos, groups = mock.mock_groups(10)
         subhalos["SubhaloFlag"][:] = True
         # A box of no preset, which would bring its own times.
         edit_headers(mock.write_tng_groups(tmp_path, number, subhalos, groups, 1), BoxSize=25e3)

@@ -9,10 +9,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count, pairwise, takewhile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sfhdask.catalog.halo_counts import HaloCounts
 from sfhdask.errors import SfhdaskError
 from sfhdask.sources.ingest.files import listing
 from sfhdask.sources.ingest.source import (
@@ -77,13 +79,15 @@ class Snapshot:
         is_read = ~(is_empty | is_cut | is_light)
         # Most subhalos have no stars. They are counted without a history being made for them.
         reasons = {NO_STARS: is_empty, LEAVE_OUT + "with stars in a missing chunk": is_cut}
-        yield Batch(galaxies, select(galaxies | reasons, ~is_read))
+        halos = None if self.is_whole else HaloCounts()  # without which there is no volume
+        yield Batch(galaxies)
+        yield Batch(histories=select(galaxies | reasons, ~is_read), halos=halos)
         if is_read.any():
             tracks = self._sums(starts[is_read], stops[is_read], binning).histories(
                 subhalos.to_msun
             )
             tracks[NO_STARS] = tracks["particle_count"] == 0  # it has only wind
-            yield Batch(histories=select(galaxies, is_read) | tracks)
+            yield Batch(histories=select(galaxies, is_read) | tracks, halos=halos)
 
     def _sums(self, starts: np.ndarray, stops: np.ndarray, binning: Binning) -> StarSums:
         sums, position = StarSums(len(starts), binning), 0
@@ -121,7 +125,7 @@ def open_snapshot(
     return Snapshot(catalog, stars, not missing)
 
 
-def _survey(catalog: GroupCatalog, paths: list[Any], spill: Spill) -> list[dict[str, Any]]:
+def _survey(catalog: GroupCatalog, paths: list[Path], spill: Spill) -> list[dict[str, Any]]:
     surveys = []
     for path in paths:
         with open_hdf5(path) as file:

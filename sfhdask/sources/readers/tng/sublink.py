@@ -71,7 +71,7 @@ class TreeFiles:
         steps = timeline.steps(first, last)
         final = int(timeline.numbers[steps.last])
         present: int | None = timeline.simulation.present_snapshot
-        if (roots.min() if self.is_cutouts else roots.max()) < present:
+        if self.is_cutouts and roots.min() < timeline.simulation.present_snapshot:
             present = None
         sources = subhalos.sources
         tracked = [sources[n] for n in ("stellar_mass", "sfr", "halo_mass", "host_halo_mass")]
