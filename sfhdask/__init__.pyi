@@ -65,6 +65,7 @@ from .sources.arrays import from_dataframe as from_dataframe
 from .sources.ingest import ingest as ingest
 from .sources.mock import mock_catalog as mock_catalog
 from .sources.mock import write_mock as write_mock
+from .sources.particles.arrays import from_particles as from_particles
 from .store.results import open_results as open_results
 
 __version__: str
