@@ -4,7 +4,7 @@ import dataclasses
 import re
 import uuid
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import dask
 import numpy as np
@@ -19,12 +19,14 @@ from sfhdask.sources.simulation import simulation_for
 from sfhdask.sources.tables.clock import CLOCKS, Clock
 from sfhdask.sources.tables.mapping import MAPPABLE, TRACKS
 from sfhdask.sources.tables.memory import SpilledTable, spill_arrays, spill_frame
-from sfhdask.sources.tables.options import TableOptions
+from sfhdask.sources.tables.options import FileOptions, TableOptions
 from sfhdask.sources.tables.planning import plan_tables
 from sfhdask.sources.tables.table import Table, plain
 from sfhdask.sources.units import conversion, split_label
 from sfhdask.store.location import PathLike
 from sfhdask.store.scratch import Scratch
+
+Checked = TypeVar("Checked", bound=FileOptions)
 
 
 def from_arrays(
@@ -65,11 +67,11 @@ def from_arrays(
     given |= {name: named.pop(name) for name in named.keys() & MAPPABLE.keys()}
     if "redshift" in given and np.ndim(given["redshift"]) == 0:
         named["redshift"] = given.pop("redshift")
-    options = _options(named, cosmology)
+    options = options_of_call(TableOptions, named, cosmology)
     used = {name: given[name] for name in sorted(given) if given[name] is not None}
     used = {name: values for name, values in used.items() if _is_used(name, options)}
-    units = {name: unit for name, values in used.items() if (unit := _unit_of(values)) is not None}
-    columns = {name: _numbers(values) for name, values in used.items()}
+    units = {name: unit for name, values in used.items() if (unit := unit_of(values)) is not None}
+    columns = {name: bare_values(values) for name, values in used.items()}
     axes = _take_axes(columns, options)
     columns = _by_galaxy(columns)
     if out is None:
@@ -110,7 +112,7 @@ def from_dataframe(
     """
     if not hasattr(frame, "reset_index"):
         return from_arrays(frame, cosmology=cosmology, out=out, overwrite=overwrite, **options)
-    checked = _options(options, cosmology)
+    checked = options_of_call(TableOptions, options, cosmology)
     index_names = frame.index.names if hasattr(frame.index, "names") else [frame.index.name]
     if any(name is not None and name not in frame.columns for name in index_names):
         frame = frame.reset_index()
@@ -126,8 +128,14 @@ def from_dataframe(
     return _catalog(table, checked, cosmology, out, overwrite)
 
 
-def _options(given: dict[str, Any], cosmology: Any) -> TableOptions:
-    for name, unit in {"times": "Gyr", "volume": "Mpc3", "min_stellar_mass": "Msun"}.items():
+def options_of_call(model: type[Checked], given: dict[str, Any], cosmology: Any) -> Checked:
+    """With quantities in the options' units, and a cosmology as its parameters."""
+    for name, unit in {
+        "times": "Gyr",
+        "edges": "Gyr",
+        "volume": "Mpc3",
+        "min_stellar_mass": "Msun",
+    }.items():
         if hasattr(given.get(name), "unit"):
             given[name] = conversion(name, given[name].unit, unit, None)(given[name].value)
     if with_unit := [name for name, value in given.items() if str(getattr(value, "unit", ""))]:
@@ -139,11 +147,17 @@ def _options(given: dict[str, Any], cosmology: Any) -> TableOptions:
             raise SfhdaskError(f"cosmology is {cosmology!r}. Give sfhdask's or astropy's kind.")
         cosmology = nearest_flat(cosmology)
     parameters = dataclasses.asdict(cosmology) if cosmology else {}
-    options = TableOptions.checked({"catalog_units": True} | parameters | given)
+    options = model.checked({"catalog_units": True} | parameters | given)
     options.refuse("table", "delimiter", "header", "names", because="no file is read")
     if len(options.missing_numbers) < len(options.missing):
         raise SfhdaskError(f"missing is {options.missing}. Give numbers, since no text is read.")
     return options
+
+
+def clock_of_call(options: FileOptions, cosmology: Any) -> Clock:
+    return Clock(
+        simulation_for(options), AstropyAges(cosmology) if hasattr(cosmology, "Om0") else None
+    )
 
 
 def _is_used(name: str, options: TableOptions) -> bool:
@@ -155,13 +169,13 @@ def _is_used(name: str, options: TableOptions) -> bool:
     return by_position or is_vector or bool(is_named)
 
 
-def _unit_of(values: Any) -> str | None:
+def unit_of(values: Any) -> str | None:
     unit = getattr(values, "attrs", {}).get("units", getattr(values, "unit", None))
     unit = getattr(getattr(values, "data", None), "unit", unit)  # a quantity within a DataArray
     return None if unit is None else str(unit) or "1"
 
 
-def _numbers(values: Any) -> Any:
+def bare_values(values: Any) -> Any:
     if isinstance(values, xr.DataArray | xr.Variable):
         values = values.transpose("galaxy", ..., missing_dims="ignore").data
     if hasattr(values, "to_dask_array"):
@@ -213,9 +227,7 @@ def _catalog(
     out: PathLike | None,
     overwrite: bool,
 ) -> xr.DataTree:
-    clock = Clock(
-        simulation_for(options), AstropyAges(cosmology) if hasattr(cosmology, "Om0") else None
-    )
+    clock = clock_of_call(options, cosmology)
 
     def plan(scratch: Scratch) -> Source:
         return plan_tables([table(scratch)], options, clock, scratch)

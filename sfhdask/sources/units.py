@@ -29,12 +29,9 @@ _SPELLINGS = {
     r"\bp([kM]?pc)\b|\(?\b(?:physical|proper)\b\)?": r"\1",
     r"(?i)^(dimensionless|unitless|none|-+)$": "",
 }
-# Brackets hold a unit unless they hold a number. The other forms do so only if it looks like one.
-_BRACKETED = re.compile(r"(.+?)\s*(?:\[(?!\d+\])(.+)\]|\s\((?!\d+\))(.+)\))")
-_APPENDED = re.compile(
-    r"(.+?)(?:\((.+)\)|\s*/\s*([^/]*(?:/h\)?|/[gm]?yr\)?)?)|_((?:1e\d+_?)?(?:msun|msol|[cp]?[km]pc)\w*))",
-    re.IGNORECASE,
-)
+_BRACKETED = re.compile(r"(.+?)\s*(?:\[(?!\d+\])(.+)\]|\s\((?!\d+\))(.+)\)|\((.+)\))")
+_SUFFIXED = re.compile(r"(.+?)_((?:1e\d+_?)?(?:msun|msol|[cp]?[km]pc)\w*)", re.IGNORECASE)
+_QUANTITY = re.compile(r"(?!1e|10\^|10\*\*)[\d.]")  # as in "SFR over 100 Myr"
 
 
 @dataclass(frozen=True)
@@ -82,15 +79,26 @@ def conversion(name: str, unit: Any, target: str, h: float | None) -> Conversion
 
 def split_label(label: str) -> tuple[str, str | None]:
     """The name and any unit in a heading such as "M [Msun]", "M(Msun)", "M/Msun" or "M_Msun_h"."""
-    if match := _BRACKETED.fullmatch(label):
-        return match[1], match[2] or match[3]
-    if match := _APPENDED.fullmatch(label):
-        if match[4]:
-            return match[1], re.sub(r"_(per_)?", "/", re.sub(r"(?<=\d)_", " ", match[4]))
-        unit = match[2] or match[3]
-        if LIKE_A_UNIT.search(unit) and (match[2] or is_unit(unit)):
-            return match[1], unit
+    if match := _SUFFIXED.fullmatch(label):
+        return match[1], re.sub(r"_(per_)?", "/", re.sub(r"(?<=\d)_", " ", match[2]))
+    if unit := trailing_unit(label):
+        return label.removesuffix(unit).rstrip(" /").removesuffix(" in"), _unbracketed(unit)
+    # Brackets hold a unit even if it is unknown, unlike those of "log(M)" or "M[2]".
+    match = _BRACKETED.fullmatch(label)
+    if match and (not match[4] or LIKE_A_UNIT.search(match[4])):
+        return match[1], match[2] or match[3] or match[4]
     return label, None
+
+
+def trailing_unit(text: str) -> str | None:
+    """The longest known unit that ends some text, after a space or a slash."""
+    for gap in re.finditer(r"\s+|/", text) if LIKE_A_UNIT.search(text) else ():
+        rest = text[gap.end() :]
+        if _QUANTITY.match(rest.lstrip("([")) or re.search(r"[(\[][^)\]]*$", text[: gap.start()]):
+            return None
+        if LIKE_A_UNIT.search(rest) and is_unit(rest):
+            return rest
+    return None
 
 
 def is_unit(text: str) -> bool:

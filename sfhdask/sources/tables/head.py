@@ -11,7 +11,7 @@ import numpy as np
 from sfhdask.errors import SfhdaskError
 from sfhdask.sources.tables.layout import MISSING, Form, Layout, is_comment, is_number
 from sfhdask.sources.tables.table import Column, plain
-from sfhdask.sources.units import LIKE_A_UNIT, is_unit, split_label
+from sfhdask.sources.units import LIKE_A_UNIT, split_label, trailing_unit
 
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _ENTRY = re.compile(r"#\s*(?:(?:col(?:umn)?\s*)?(\d+)[.:)]*\s+)?([^\s:=]+)[\s:=]*(.*)", re.I)
@@ -76,13 +76,11 @@ def _column(name: str, unit: str, cells: list[str], missing: Sequence[str]) -> C
 
 def _unit_in(remark: str) -> str:
     """That of "mass of the stars [Msun]", "mass in Msun" or just "Msun"."""
-    if not LIKE_A_UNIT.search(remark):
-        return ""
     if square := re.search(r"\[(.+)\]$", remark):
-        return square[1]
-    text = split_label(f"_ {remark}")[1] or f" {remark}".rpartition(" in ")[2].strip(" .")
-    is_quantity = re.match(r"(?!1e|10\^|10\*\*)[\d.]", text)  # as in "time = 13.7 Gyr"
-    return text if is_unit(text) and not is_quantity else ""
+        return square[1] if LIKE_A_UNIT.search(remark) else ""
+    unit = trailing_unit(f" {remark.rstrip('.')}") or ""
+    before = remark.rstrip(".").removesuffix(unit)  # a limit may end in a unit too
+    return unit if unit[:1] == "(" or before == "" or before.endswith(("in ", "units of ")) else ""
 
 
 def _of_ecsv(path: str, top: list[str], width: int) -> tuple[list[str], list[str]]:
