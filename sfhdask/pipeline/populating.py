@@ -31,7 +31,7 @@ from sfhdask.store.digest import digest
 from sfhdask.store.fingerprint import fingerprints
 from sfhdask.store.location import PathLike, locate
 from sfhdask.store.output import claim
-from sfhdask.store.record import finished_record
+from sfhdask.store.reading import finished_record
 from sfhdask.variables import GALAXY
 
 _INHERITED = "cosmology", "halo_mass_definition"
@@ -84,7 +84,7 @@ def populate(
     options: dict[str, Any] = {"seed": seed, "extrapolate": extrapolate}
     choices = options | {"redshift": redshift, "min_halo_mass": min_halo_mass}
     recipe = choices | {
-        "source_format": "populate",
+        "source_format": "mock",
         "model": digest([model.halo_definitions, model.orbit, *map(_contents, model.populations)]),
         "halos": digest(_fingerprints(locate(halos))),
         "lines": digest([repr(line) for line in relations]),
@@ -172,7 +172,7 @@ def _groups(model: CGPD, mock: xr.Dataset) -> dict[str, xr.Dataset]:
     if "sfr_history" not in mock:
         return {"population": mock}
     fitted = model.populations[0]
-    name = f"sfr_{fitted['donor_sfr'].attrs['history'] if 'donor_sfr' in fitted else 'full'}"
+    name = f"sfr_{fitted['donor_history'].item() if 'donor_sfr' in fitted else 'full'}"
     population = mock.drop_dims("time")
     histories = mock.drop_vars("sfr_history").assign(
         {name: HISTORIES[name].wrap(mock["sfr_history"])}

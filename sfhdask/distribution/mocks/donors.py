@@ -26,6 +26,7 @@ DONORS = Schema(
     TIME,
     DT,
     Variable("donor_feature", "1", "property", ("donor_feature",), str, is_coordinate=True),
+    Variable("donor_history", "1", "whether the histories are full or main", (), str),
     Variable("donor_sfr", "Msun/yr", "history of a real galaxy", ("donor", "time"), "float32"),
     Variable("donor_values", "1", "its properties", ("donor", "donor_feature"), "float32"),
     Variable("donor_weight", "1", "galaxies that it stands for", ("donor",), "float32"),
@@ -61,8 +62,9 @@ def history_donors(
     counts, draws = zip(*(strata[key] for key in sorted(strata)), strict=True)
     kept = [draw.galaxies for draw in draws]
     weights = [np.ones(len(c.rows)) if c.weights is None else c.weights for c in kept]
-    donors = DONORS.dataset(
+    return DONORS.dataset(
         {
+            "donor_history": history,
             **grid.coords,
             "donor_feature": names,
             "donor_sfr": np.concatenate([chunk[_SFR] for chunk in kept]),
@@ -72,8 +74,6 @@ def history_donors(
             ),
         }
     )
-    donors["donor_sfr"].attrs["history"] = history
-    return donors
 
 
 def _pick(dt: np.ndarray, seed: int, chunk: Chunk) -> dict[int, tuple[int, Draw]]:

@@ -112,7 +112,7 @@ def validate_model(
 
 def summarise(result: xr.Dataset) -> str:
     """The worst of the tested redshifts."""
-    worst = result.isel(redshift=result["auc"][:, 0].fillna(0).argmax("redshift"))
+    worst = result.isel(redshift=np.nan_to_num(result["auc"].values[:, 0]).argmax())
     model, copy = worst["auc"].values
     ours = worst.isel(method=0)
     lines = [
