@@ -15,6 +15,7 @@ from xarray.indexes import PandasIndex
 from sfhdask.errors import SfhdaskError
 
 GALAXY = "galaxy"
+ROW_LABELS = {"units": "1", "long_name": "row number"}
 
 
 class RowIndex(PandasIndex):
@@ -64,7 +65,7 @@ def with_row_index(dataset: xr.Dataset) -> xr.Dataset:
         return dataset
     index = RowIndex._counting(dataset.sizes[GALAXY])
     rows = index.create_variables()
-    rows[GALAXY].attrs = {"units": "1", "long_name": "row number"}
+    rows[GALAXY].attrs = ROW_LABELS
     return dataset.assign_coords(xr.Coordinates(rows, {GALAXY: index}))
 
 

@@ -99,8 +99,8 @@ _QUALITY = (
 _RELATIONS = (
     Exhibit(
         "t-peak-a0", "relations", plot.t_peak_vs_a0, "Peak time and a0",
-        "The two descriptions' leading parameters, with their histograms along the edges. Peaks "
-        "before 0.1 or after 30 Gyr are left out of the correlation. Cohn's Fig. 7.",
+        "The two descriptions' leading parameters, with their histograms along the edges. Fits "
+        "that are not usable are left out of the correlation. Cohn's Fig. 7.",
     ),
     Exhibit(
         "width", "relations", plot.width_relation, "Width and peak time",

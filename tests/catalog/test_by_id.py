@@ -77,3 +77,13 @@ def test_a_galaxy_without_stars_has_no_fits(histories):
     )
     with pytest.raises(SfhdaskError, match="empty or invalid"):
         sfhdask.galaxy_fits(histories, empty)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_row_numbers_that_xarray_adds_to_a_store_change_nothing(tmp_path):
+    path = sfhdask.write_mock(tmp_path / "mock.zarr", galaxies=200, only="histories")
+    mine = sfhdask.open_catalog(path)["histories"]["sfr"].drop_vars("galaxy_id").rename("mine")
+    mine.to_zarr(path, group="histories", mode="a", consolidated=False)
+    with pytest.raises(SfhdaskError, match="select_galaxies"):
+        sfhdask.open_catalog(path)["histories"]["mine"].sel(galaxy=5)
+    assert "galaxy" not in sfhdask.to_dataframe(path).columns
