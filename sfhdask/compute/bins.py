@@ -14,6 +14,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from pydantic import AllowInfNan, BeforeValidator, GetPydanticSchema
 
+from sfhdask.compute.jackknife import N_BLOCKS, error_of_quantile, error_of_ratio
 from sfhdask.errors import SfhdaskError
 from sfhdask.kernels.binning import locate
 from sfhdask.kernels.counting import count_cells, locate_among_few, sort_into_bins
@@ -51,12 +52,26 @@ class Bins:
         """How many values fall in each bin, at float32 precision. NaN is not counted."""
         return count_pairs(self, values, Bins(0, 1, 1), values, weights)[:, 0]
 
-    def quantile(self, counts: np.ndarray, share: float) -> float:
+    def count_by_block(
+        self, blocks: np.ndarray, values: np.ndarray, weights: np.ndarray | None
+    ) -> np.ndarray:
+        """As ``count``, on (block, bin)."""
+        return count_pairs(Bins(0, N_BLOCKS, 1), blocks, self, values, weights)
+
+    def quantile(self, counts: np.ndarray, share: Any) -> Any:
         """The value below which this share of the counts lies, to within a bin."""
         if not counts.any():
-            return np.nan
+            return np.nan * share
         below = np.concatenate([[0], np.cumsum(counts)]) / counts.sum()
-        return float(np.interp(share, below, self.edges))
+        return np.interp(np.clip(share, 1e-12, 1 - 1e-12), below, self.edges)
+
+    def median(self, by_block: np.ndarray) -> tuple[float, float]:
+        """With its standard error, from ``count_by_block``."""
+        counts, running = by_block.sum(axis=0), by_block.cumsum(axis=1)
+        middle = abs(counts.cumsum() - counts.sum() / 2).argmin()
+        share_error = error_of_ratio(running[:, middle], running[:, -1])
+        error = error_of_quantile(lambda share: self.quantile(counts, share), 0.5, share_error)
+        return self.quantile(counts, 0.5), error
 
 
 LOG_MASS = Bins(4, 16, 0.1)

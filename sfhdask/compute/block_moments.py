@@ -83,7 +83,10 @@ class BlockMoments:
         """``statistic(mean, covariance)`` and its standard error. It must allow leading axes."""
         total = self.total()
         value = statistic(total.mean, total.covariance())
-        return value, spread_of(statistic(*self.replicates()), self.n_rows)
+        replicates = statistic(*self.replicates())
+        if isinstance(value, dict):
+            return value, {name: spread_of(own, self.n_rows) for name, own in replicates.items()}
+        return value, spread_of(replicates, self.n_rows)
 
 
 def correlations(_: np.ndarray, covariance: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ N_BLOCKS = 64
 
 LEAST_BLOCKS = 8
 """A number that rests on fewer has no standard error."""
+
+_DEVIATES = np.array([NormalDist().inv_cdf((i + 0.5) / 32) for i in range(32)])
 
 
 def sums_by_block(
@@ -59,6 +62,16 @@ def error_of_ratio(sums: np.ndarray, weights: np.ndarray) -> Any:
     return spread_of(replicates, weights)
 
 
+def error_of_quantile(quantile: Callable[[np.ndarray], Any], share: Any, share_error: Any) -> Any:
+    """The spread of a quantile as the share below it wanders, which is what a bootstrap measures.
+
+    Leaving out blocks gives a sound error for that share, but an erratic one for the quantile.
+    """
+    wandering = np.expand_dims(share, -1) + np.nan_to_num(share_error)[..., None] * _DEVIATES
+    spread = np.std(quantile(wandering.clip(0, 1)), axis=-1) / _DEVIATES.std()
+    return np.where(np.isnan(share_error), np.nan, spread)[()]
+
+
 def leaving_each_out(parts: Sequence[Any]) -> list[Any]:
     """For partial results that can be added but not subtracted, the sum of all but each."""
     before = list(itertools.accumulate(parts[:-1], operator.add))
@@ -66,7 +79,7 @@ def leaving_each_out(parts: Sequence[Any]) -> list[Any]:
     return [after[0], *map(operator.add, before[:-1], after[1:]), before[-1]]
 
 
-def spread_of(replicates: Sequence[Any] | np.ndarray, counts: np.ndarray) -> Any:
+def spread_of(replicates: Sequence[Any] | np.ndarray, counts: np.ndarray | None = None) -> Any:
     """The standard error of a statistic, from its value without each block in turn.
 
     ``counts`` holds the galaxies behind it in each block, as (block, ...), and broadcasts against
@@ -76,6 +89,8 @@ def spread_of(replicates: Sequence[Any] | np.ndarray, counts: np.ndarray) -> Any
         return {key: spread_of([one[key] for one in replicates], counts) for key in replicates[0]}
     with np.errstate(invalid="ignore"):
         error = np.std(replicates, axis=0) * math.sqrt(len(replicates) - 1)
+    if counts is None:
+        return error
     return np.where(np.count_nonzero(counts, axis=0) >= LEAST_BLOCKS, error, np.nan)[()]
 
 
@@ -90,13 +105,22 @@ def with_uncertainty(variable: Variable) -> tuple[Variable, Variable]:
     )
 
 
+def paired(estimates: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of such variables, from a (value, error) for each name."""
+    return {
+        name + suffix: number
+        for name, estimate in estimates.items()
+        for suffix, number in zip(("", "_uncertainty"), estimate, strict=True)
+    }
+
+
 def plus_minus(value: Any, uncertainty: Any, spec: str = ".2f") -> str:
     """A number for people, such as "0.84 +- 0.02", with the decimals that its error needs."""
     value, uncertainty = float(value), float(uncertainty)
     if not math.isfinite(value):
         return "unknown"
     if not math.isfinite(uncertainty):
-        return f"{value:{spec}} (too few galaxies for an error)"
+        return f"{value:{spec}} +- ?"
     if spec[-1] in "f%" and uncertainty > 0:
         needed = -math.floor(math.log10(uncertainty * (100 if spec[-1] == "%" else 1)))
         sign, decimals = spec[:-1].split(".")

@@ -9,11 +9,10 @@ Arrays are (column, ...), with a column for each step of a history. NaN is no va
 
 import functools
 from dataclasses import dataclass, replace
-from statistics import NormalDist
 
 import numpy as np
 
-from sfhdask.compute.jackknife import N_BLOCKS, error_of_ratio
+from sfhdask.compute.jackknife import N_BLOCKS, error_of_quantile, error_of_ratio
 from sfhdask.kernels.levels import TILE, level_counter
 
 TOLERANCE = 0.0019
@@ -21,7 +20,6 @@ TOLERANCE = 0.0019
 
 _REACH = 4.5  # of a window, in the draw's standard errors
 _BULK = np.array([0.16, 0.84])
-_NORMAL = np.array([NormalDist().inv_cdf((i + 0.5) / 32) for i in range(32)])
 
 
 @dataclass(frozen=True)
@@ -228,21 +226,24 @@ class Search:
             self._pin_down(ladder, np.arange(len(self.values)) if columns is None else columns)
 
     def _errors(self, ladder: Ladder, counts: Counts) -> np.ndarray:
-        """The spread of the quantile as its rank wanders, which is what a bootstrap measures."""
         if not len(self._shares):
             return np.empty((len(counts.levels), 0))
         rank_errors = counts.rank_errors(self._shares)
-        wandering = self._shares[:, None] + np.nan_to_num(rank_errors)[..., None] * _NORMAL
 
         def spread(source: Ladder) -> np.ndarray:
-            found = source.quantiles(wandering.reshape(len(wandering), -1))
-            return found.reshape(wandering.shape).std(axis=2) / _NORMAL.std()
+            return error_of_quantile(
+                lambda shares: source.quantiles(shares.reshape(len(shares), -1)).reshape(
+                    shares.shape
+                ),
+                self._shares,
+                rank_errors,
+            )
 
         errors, leaves_window = spread(ladder), 3 * rank_errors > self._reach(self._shares)
         if ladder is not self._drawn and leaves_window.any():
             errors = np.where(leaves_window, spread(self._drawn), errors)
         is_an_end = (self._shares == 0) | (self._shares == 1)
-        return np.where(np.isnan(rank_errors) | is_an_end, np.nan, errors)
+        return np.where(is_an_end, np.nan, errors)
 
     def _pin_down(self, ladder: Ladder, columns: np.ndarray) -> None:
         """Read off these columns' values, and put windows on the levels that are too wide."""

@@ -31,6 +31,7 @@ BINNED_PCA = Schema(
     bin_counts("n_outside", "galaxies of the sample in no bin"),
 )
 
+_FEWEST = 20  # a handful of galaxies lies in three dimensions whatever their histories
 _HALF_DECADES = 10 ** np.arange(-30, 30.1, 0.5)
 
 
@@ -48,7 +49,7 @@ def fit_binned_pca(
 ) -> Passes[xr.Dataset]:
     """The mean history and principal components in each bin of a column.
 
-    A bin with no more galaxies than components holds NaN.
+    A bin with under 20 galaxies, or no more than there are components, holds NaN.
     ``project_pca(histories, result.isel(bin=i))`` gives coefficients on one bin's components.
 
     Parameters
@@ -76,15 +77,16 @@ def fit_binned_pca(
     )
     sample = yield from Sample.of(histories, sample)
     tallies, n_outside = yield moments.over_galaxies(columns, sample=sample)
-    if not any(tally.moments.n_rows > n_components for tally in tallies.values()):
+    fewest = max(_FEWEST, n_components + 1)
+    if not any(tally.moments.n_rows >= fewest for tally in tallies.values()):
         raise TooFewGalaxiesError(
-            f"No bin of {by} has the {n_components + 1} galaxies that {n_components} components "
+            f"No bin of {by} has the {fewest} galaxies that {n_components} components "
             f"need, and {n_outside:g} are in no bin. Widen the sample or the bins, whose edges are "
             "in the column's own units and not logarithms."
         )
 
     bins = np.arange(min(tallies), max(tallies) + 1) if edges is None else np.arange(len(edges) - 1)
-    found = _stacked([tallies.get(number) for number in bins], n_components)
+    found = _stacked([tallies.get(number) for number in bins], n_components, fewest)
     labels = {"bin_low": bounds[bins], "bin_high": bounds[bins + 1], "n_outside": n_outside}
     labels |= kind.grid.coords | {"component": np.arange(n_components)}
     result = in_units(BINNED_PCA, quantity).dataset(labels | found, kind.attrs | {"by": by})
@@ -107,14 +109,14 @@ def _tally_bins(
     return tallies, count_marked(bins < 0, chunk.weights_at(rows))
 
 
-def _stacked(tallies: list[Tally | None], n_components: int) -> dict[str, np.ndarray]:
+def _stacked(tallies: list[Tally | None], n_components: int, fewest: int) -> dict[str, np.ndarray]:
     counts = [
         (t.moments.count, t.moments.n_rows, t.n_empty, t.n_invalid) if t else (0, 0, 0, 0)
         for t in tallies
     ]
     stacked = dict(zip(_COUNTS, np.transpose(counts), strict=True))
     for index, tally in enumerate(tallies):
-        if tally and tally.moments.n_rows > n_components:
+        if tally and tally.moments.n_rows >= fewest:
             found = diagonalise(tally, n_components)
             for name in _FOUND:
                 if name not in stacked:

@@ -1,6 +1,7 @@
 """Principal components of normalised histories (Cohn 2018, Eqs. 7-9)."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,10 +9,13 @@ import numpy as np
 import xarray as xr
 from pydantic import PositiveInt
 
+from sfhdask.catalog.blocks import Blocks
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import DT, GALAXY_ID, TIME, Galaxies, History, as_dataset, require
 from sfhdask.catalog.time_grid import TimeGrid
 from sfhdask.compute.bins import bin_counts
+from sfhdask.compute.block_moments import BlockMoments
+from sfhdask.compute.jackknife import LEAST_BLOCKS, plus_minus, spread_of, with_uncertainty
 from sfhdask.compute.mapping import map_galaxies
 from sfhdask.compute.moments import principal_axes
 from sfhdask.compute.passes import Passes, in_passes
@@ -25,6 +29,7 @@ from sfhdask.options import Option
 from sfhdask.variables import GALAXY, Schema, Variable
 
 MOST_MODES = 128  # all the components of long histories would take the square of their steps
+_MOST_REPLICATED = 10
 
 _COEFFICIENTS = Variable(
     "coefficients", "1", "coefficient of the component", (GALAXY, "component"), "float32"
@@ -35,26 +40,43 @@ PCA = Schema(
     TIME,
     DT,
     Variable("component", "1", "principal component", ("component",), "int64", is_coordinate=True),
-    Variable("mean_history", "1", "mean normalised history", ("time",)),
+    *with_uncertainty(Variable("mean_history", "1", "mean normalised history", ("time",))),
     Variable("components", "1", "leading principal components", ("component", "time")),
     Variable("variance", "1", "variance along the component", ("component",)),
-    Variable("variance_ratio", "1", "share of the total variance", ("component",)),
-    Variable("total_variance", "1", "variance summed over all times", ()),
+    *with_uncertainty(
+        Variable("variance_ratio", "1", "share of the total variance", ("component",))
+    ),
+    *with_uncertainty(
+        Variable("cumulative_variance_ratio", "1", "share up to this component", ("component",))
+    ),
+    *with_uncertainty(Variable("total_variance", "1", "variance summed over all times", ())),
+    Variable("mean_replicates", "1", "mean history without each block", ("block", "time")),
+    Variable(
+        "covariance_replicates",
+        "1",
+        "covariance of the leading coefficients without each block, over the total variance",
+        ("block", "leading", "leading2"),
+    ),
     Variable("basis", "1", f"the principal components, up to {MOST_MODES}", ("mode", "time")),
     Variable("basis_variance", "1", "variance along each component of the basis", ("mode",)),
     bin_counts("n_galaxies", "galaxies that define the components"),
     bin_counts("n_rows", "those galaxies without their weights"),
     bin_counts("n_empty", "left out for no star formation or no final mass"),
     bin_counts("n_invalid", "left out for a negative or non-finite value"),
-    Variable("mean_t_peak", "Gyr", "peak time of the lognormal fit to the mean history", ()),
+    *with_uncertainty(
+        Variable("mean_t_peak", "Gyr", "peak time of the lognormal fit to the mean history", ())
+    ),
     _COEFFICIENTS,
 )
 
 _HISTORY = Variable("history", "1", "normalised history", (GALAXY, "time"), "float32")
 
 # Only the instantaneous SFR has units once it is normalised.
-_RATE_UNITS = dict.fromkeys(["mean_history", "coefficients", "history"], "1/Gyr") | dict.fromkeys(
-    ["variance", "total_variance", "basis_variance"], "1/Gyr2"
+_RATE_UNITS = dict.fromkeys(
+    ["mean_history", "mean_history_uncertainty", "mean_replicates", "coefficients", "history"],
+    "1/Gyr",
+) | dict.fromkeys(
+    ["variance", "total_variance", "total_variance_uncertainty", "basis_variance"], "1/Gyr2"
 )
 
 
@@ -86,6 +108,7 @@ def fit_pca(
     -------
     The components, each with its largest entry positive, and coefficients that are lazy if the
     input is. A galaxy whose history is empty or invalid is counted, and has NaN coefficients.
+    The mean and the shares of the variance come with standard errors, ``..._uncertainty``.
 
     Examples
     --------
@@ -97,9 +120,21 @@ def fit_pca(
     kind = Normalised.of(histories, quantity, history, normalise_by)
     columns = {"values": kind.values(histories)}
     check_n_components(n_components, kind.grid)
-    moments = Reduction(functools.partial(_tally, kind), add, name="pca-moments", picks_rows=True)
     sample = yield from Sample.of(histories, sample)
-    tally = yield moments.over_galaxies(columns, sample=sample)
+    blocks = yield from Blocks.of(sample)
+    columns |= blocks.columns(sample.galaxies)
+
+    def summing(function: Callable[..., Any], *arguments: Any) -> Any:
+        of_chunk = functools.partial(function, kind, *arguments)
+        reduction = Reduction(of_chunk, add, name="pca-moments", picks_rows=True)
+        return reduction.over_galaxies(columns, sample=sample)
+
+    # Long histories take a second pass, since a covariance for each block would be too large.
+    if is_long := len(kind.grid.time) > MOST_MODES:
+        tally = yield summing(_tally)
+    else:
+        by_block, *left_out = yield summing(_tally_blocks, blocks)
+        tally = Tally(by_block.total(), *left_out)
     if tally.moments.n_rows <= n_components:
         raise TooFewGalaxiesError(
             f"A PCA of {quantity} with {n_components} components needs at least "
@@ -107,7 +142,13 @@ def fit_pca(
             f"{tally.n_empty:g} empty and {tally.n_invalid:g} invalid histories). Widen the sample."
         )
     values = diagonalise(tally, n_components) | {"component": np.arange(n_components)}
-    return _with_coefficients(values | kind.grid.coords, histories, kind)
+    mean, basis = values["mean_history"], values["basis"]
+    if is_long:
+        by_block = yield summing(_coefficient_moments, blocks, mean, basis)
+    else:
+        by_block = by_block.along(basis, mean)
+    values |= _uncertainties(values, by_block) | kind.grid.coords
+    return _with_coefficients(values, histories, kind).assign_attrs(blocks.attrs)
 
 
 def project_pca(
@@ -197,6 +238,29 @@ def diagonalise(tally: Tally, n_components: int) -> dict[str, Any]:
     }
 
 
+@np.errstate(divide="ignore", invalid="ignore")
+def _uncertainties(pca: dict[str, Any], coefficients: BlockMoments) -> dict[str, Any]:
+    """With the basis held fixed, which changes a variance only at second order."""
+    shifts, covariances = coefficients.replicates()
+    if np.count_nonzero(coefficients.n_rows) < LEAST_BLOCKS:
+        shifts, covariances = shifts * np.nan, covariances * np.nan
+    variances = np.diagonal(covariances, axis1=1, axis2=2)
+    totals = variances.sum(axis=1) + pca["total_variance"] - pca["basis_variance"].sum()
+    ratios = variances[:, : len(pca["components"])] / totals[:, None]
+    replicates = {
+        "mean_history": pca["mean_history"] + shifts @ pca["basis"],
+        "variance_ratio": ratios,
+        "cumulative_variance_ratio": ratios.cumsum(axis=1),
+        "total_variance": totals,
+    }
+    leading = covariances[:, :_MOST_REPLICATED, :_MOST_REPLICATED]
+    return {f"{name}_uncertainty": spread_of(own) for name, own in replicates.items()} | {
+        "cumulative_variance_ratio": pca["variance_ratio"].cumsum(),
+        "mean_replicates": replicates["mean_history"],
+        "covariance_replicates": leading / totals[:, None, None],
+    }
+
+
 def check_n_components(n_components: int, grid: TimeGrid) -> None:
     if n_components > len(grid.time):
         raise NotApplicableError(
@@ -237,6 +301,20 @@ def _tally(kind: Normalised, chunk: Chunk) -> Tally:
     return kind.tally(as_float32(chunk["values"])[0], chunk.chosen, chunk.weights_at(chunk.chosen))
 
 
+def _tally_blocks(kind: Normalised, blocks: Blocks, chunk: Chunk) -> tuple[Any, ...]:
+    values, rows = as_float32(chunk["values"])[0], chunk.chosen
+    return kind.tally_blocks(values, rows, chunk.weights_at(rows), blocks.numbers(chunk)[rows])
+
+
+def _coefficient_moments(
+    kind: Normalised, blocks: Blocks, mean: np.ndarray, basis: np.ndarray, chunk: Chunk
+) -> BlockMoments:
+    chunk = chunk.take(chunk.chosen)
+    found = _coefficients(kind, mean, basis, chunk)["coefficients"]
+    cells = np.where(np.isnan(found[:, 0]), -1, blocks.numbers(chunk))
+    return BlockMoments.of(found, chunk.weights, cells)
+
+
 def _coefficients(
     kind: Normalised, mean: np.ndarray, components: np.ndarray, chunk: Chunk
 ) -> dict[str, np.ndarray]:
@@ -252,10 +330,11 @@ def _expand(mean: np.ndarray, components: np.ndarray, chunk: Chunk) -> dict[str,
 
 
 def summarise(pca: xr.Dataset) -> str:
-    shares = pca["variance_ratio"].to_numpy()
+    shares, errors = pca["cumulative_variance_ratio"], pca["cumulative_variance_ratio_uncertainty"]
+    first, together = (plus_minus(shares[at], errors[at], ".1%") for at in (0, -1))
     line = (
-        f"{int(pca['n_rows']):,} galaxies; PC0 holds {shares[0]:.1%} of the variance and the "
-        f"first {len(shares)} hold {shares.sum():.1%}"
+        f"{int(pca['n_rows']):,} galaxies; PC0 holds {first} of the variance and the "
+        f"first {len(shares)} hold {together}"
     )
     empty, invalid = float(pca["n_empty"]), float(pca["n_invalid"])
     return (

@@ -8,6 +8,9 @@ import xarray as xr
 
 from sfhdask.catalog.schema import History, require
 from sfhdask.catalog.time_grid import TimeGrid, rates
+from sfhdask.compute.bins import rows_by_bin
+from sfhdask.compute.block_moments import BlockMoments
+from sfhdask.compute.jackknife import N_BLOCKS
 from sfhdask.compute.moments import Moments, principal_axes
 from sfhdask.errors import SfhdaskError, suggest
 from sfhdask.kernels.components import CUMULATIVE, MASS, PEAK_MASS, RATE, history_moments
@@ -82,9 +85,18 @@ class Normalised:
 
     def tally(self, values: np.ndarray, rows: np.ndarray, weights: np.ndarray | None) -> Tally:
         """Of some rows of float32 values, with those rows' weights."""
-        counts, mean, scatter = history_moments(values, rows, weights, self.grid.dt, self.how)
-        usable, empty, invalid, n_rows = counts.tolist()
+        found = history_moments(values, rows, weights, [slice(None)], self.grid.dt, self.how)
+        (usable, empty, invalid, n_rows), mean, scatter = (part[0] for part in found)
         return Tally(Moments(usable, mean, scatter, int(n_rows)), empty, invalid)
+
+    def tally_blocks(
+        self, values: np.ndarray, rows: np.ndarray, weights: np.ndarray | None, blocks: np.ndarray
+    ) -> tuple[BlockMoments, float, float]:
+        """The fields of a tally, with the moments of each block kept apart."""
+        groups = rows_by_bin(blocks, N_BLOCKS)
+        counts, *moments = history_moments(values, rows, weights, groups, self.grid.dt, self.how)
+        usable, empty, invalid, n_rows = counts.T
+        return BlockMoments(usable, moments[0], moments[1], n_rows), empty.sum(), invalid.sum()
 
 
 def leading_share(scatter: np.ndarray, n_components: int = 3) -> np.ndarray:

@@ -49,8 +49,24 @@ class Forest(NamedTuple):
     @classmethod
     def of(cls, trees: Sequence[Any]) -> "Forest":
         """From the ``tree_`` attributes of scikit-learn's regressors."""
-        sizes = np.array([tree.node_count for tree in trees], np.int64)
-        return cls(sizes, *map(np.concatenate, zip(*map(_nodes, trees), strict=True)))
+        names = "children_left", "children_right", "feature", "threshold", "value", "n_node_samples"
+        columns = [np.concatenate([getattr(t, name).ravel() for t in trees]) for name in names]
+        return cls.of_nodes(np.array([tree.node_count for tree in trees], np.int64), *columns)
+
+    @classmethod
+    def of_nodes(cls, sizes: np.ndarray, *columns: np.ndarray) -> "Forest":
+        """From those attributes for one tree after another. A leaf's first child is -1."""
+        low, high, feature, threshold, value, n_rows = columns
+        roots, splits = (sizes.cumsum() - sizes).repeat(sizes), low >= 0
+        order = np.argsort(roots * (n_rows.max() + 1) - n_rows * splits, kind="stable")
+        number = np.empty(len(order), np.int32)
+        number[order] = np.arange(len(order)) - roots
+        children = np.where(splits, number[np.stack([low, high]) + roots], number)
+        # Features are float32, so rounding a threshold down changes no comparison.
+        rounded = threshold.astype(np.float32)
+        rounded = np.where(rounded > threshold, np.nextafter(rounded, -np.inf), rounded)
+        nodes = (feature * splits).astype(np.int32), rounded, children.T, np.where(splits, 0, value)
+        return cls(sizes, *(column.take(order, axis=0) for column in nodes))
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         """The mean over trees for finite (galaxy, feature) values, exactly as in scikit-learn."""
@@ -60,22 +76,6 @@ class Forest(NamedTuple):
         block = aligned_zeros((features.shape[1] + 1) * _STRIDE)
         _sum_leaves(self.sizes, *nodes, features, block, *np.empty((2, _BLOCK), np.int32), sums)
         return sums / len(self.sizes)
-
-
-def _nodes(tree: Any) -> tuple[np.ndarray, ...]:
-    splits = tree.children_left >= 0
-    order = np.argsort(np.where(splits, -tree.n_node_samples, 0), kind="stable")
-    number = np.argsort(order)
-    children = np.where(splits, number[[tree.children_left, tree.children_right]], number)
-    # Features are float32, so rounding a threshold down changes no comparison.
-    threshold = tree.threshold.astype(np.float32)
-    threshold = np.where(threshold > tree.threshold, np.nextafter(threshold, -np.inf), threshold)
-    return (
-        np.where(splits, tree.feature, 0).astype(np.int32)[order],
-        threshold[order],
-        children.T.astype(np.int32)[order],
-        np.where(splits, 0, tree.value[:, 0, 0])[order],
-    )
 
 
 @inline

@@ -4,7 +4,6 @@ import xarray as xr
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
 import sfhdask
-from sfhdask.compute.draws import uniform
 from sfhdask.errors import MissingVariableError, SfhdaskError, TooFewGalaxiesError
 from sfhdask.histories.learning import predict_galaxies, rebuild_fits
 
@@ -15,7 +14,7 @@ def learn(data, histories=None, **options):
 
 
 def peaks_in_range(fits):
-    return (fits["t_peak"].values > 0.1) & (fits["t_peak"].values < 30)
+    return fits["is_usable"].values
 
 
 def held_out(data, learned, sample=None):
@@ -97,17 +96,22 @@ def test_scores_agree_with_plain_scikit_learn(mock, method, kind):
     assert result["correlation"].sel(target="a0").item() == pytest.approx(wanted, abs=0.02)
 
 
-def test_forests_and_importances_are_scikit_learns_own(mock, learned):
+def test_forests_and_importances_agree_with_scikit_learns(mock):
+    """They draw other thresholds, so they are to be as close as two seeds of scikit-learn are."""
+    learned = learn(mock, n_trees=100)
     rows = learned["training_rows"].values
     fits = mock.lognormal.isel(galaxy=rows)
-    draws = np.argsort(uniform(0, rows, stream=14))  # the order in which they were drawn
-    rows = rows[draws][((fits["D"] < 0.06) & peaks_in_range(fits)).values[draws]]
+    rows = rows[((fits["D"] < 0.06) & peaks_in_range(fits)).values]
     table = np.log10(mock.histories["halo_mass_history"].values.clip(1e5))
-    model = ExtraTreesRegressor(5, min_samples_leaf=5, random_state=0)
-    model.fit(table[rows], mock.pca["coefficients"].values[rows, 0])
-    predicted = predict_galaxies(mock.histories, learned, targets=["a0"])
-    np.testing.assert_allclose(predicted["a0"], model.predict(table), atol=1e-6)
-    np.testing.assert_allclose(learned["importance"].sel(target="a0"), model.feature_importances_)
+    a0 = mock.pca["coefficients"].values[rows, 0]
+    first, second = (
+        ExtraTreesRegressor(100, min_samples_leaf=5, random_state=seed).fit(table[rows], a0)
+        for seed in (0, 1)
+    )
+    wanted, found = first.predict(table), predict_galaxies(mock.histories, learned, targets=["a0"])
+    assert np.std(found["a0"].values - wanted) < 1.3 * np.std(second.predict(table) - wanted)
+    importance = learned["importance"].sel(target="a0")
+    np.testing.assert_allclose(importance.cumsum(), first.feature_importances_.cumsum(), atol=0.06)
 
 
 def test_rebuilt_histories_are_scored_by_fit_quality(mock, learned):
@@ -199,8 +203,8 @@ def test_missing_variables_and_mistakes_are_named(mock, learned):
         learn(mock, ntrees=3)
     with pytest.raises(SfhdaskError, match="less than 1"):
         learn(mock, training_share=1)
-    with pytest.raises(TooFewGalaxiesError):
-        learn(mock, sample=mock.sample & (mock.sample.cumsum() < 60))
+    with pytest.raises(TooFewGalaxiesError, match="50 galaxies to train on"):
+        learn(mock, sample=mock.sample & (mock.sample.cumsum() < 400))
     with pytest.raises(TooFewGalaxiesError):
         learn(mock, sample=mock.sample & False)
     with pytest.raises(SfhdaskError, match="other time steps"):

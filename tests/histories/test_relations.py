@@ -140,9 +140,10 @@ def test_moments_survive_gaps_and_a_large_mean(cut):
     table = (12 + 1e-3 * rng.normal(size=(4, 30_000)).cumsum(axis=0)).astype("f4")
     table[rng.random(table.shape) < 0.1] = np.nan
     parts = [
-        GappyMoments.of(dict(zip("abcd", part, strict=True))) for part in np.hsplit(table, [cut])
+        GappyMoments.of(dict(zip("abcd", part, strict=True)), None, np.arange(part.shape[1]) % 64)
+        for part in np.hsplit(table, [cut])
     ]
-    correlation, _ = (parts[0] + parts[1]).pairwise("abcd")
+    correlation, *_ = (parts[0] + parts[1]).pairwise()
     np.testing.assert_allclose(correlation, pd.DataFrame(table.T).corr(), atol=1e-6)
 
 

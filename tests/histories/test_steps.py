@@ -50,7 +50,7 @@ def test_stored_results_equal_those_of_the_functions(real, results):
 def test_a_sample_too_small_to_learn_from_is_skipped_by_name(results):
     skipped = sfhdask.open_results(results).attrs["skipped"]
     assert list(skipped) == ["samples/few/learning"]
-    assert "Learning needs 10 galaxies" in skipped["samples/few/learning"]
+    assert "Learning needs 50 galaxies" in skipped["samples/few/learning"]
 
 
 @pytest.mark.parametrize(

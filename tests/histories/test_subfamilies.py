@@ -94,11 +94,25 @@ def test_dynamic_programming_matches_brute_force(seed, n_bins):
         labels = np.digitize(bins, cuts)
         return sum(scatter(rows[labels == label]) for label in set(labels))
 
-    best = optimal_cuts(counts, sums, 8)
+    best = optimal_cuts(counts, sums, 8, counts, 0)
     assert list(best) == list(range(2, min(8, np.count_nonzero(counts)) + 1))
     for n, cuts in best.items():
         assert len(set(np.digitize(bins, cuts))) == n
         assert cost(cuts) == pytest.approx(min(map(cost, combinations(range(1, n_bins), n - 1))))
+
+
+@given(seed=st.integers(0, 999), fewest=st.integers(2, 13))
+def test_no_family_is_smaller_than_allowed(seed, fewest):
+    rows = np.random.default_rng(seed).standard_cauchy((25, 2))
+    best = optimal_cuts(np.ones(25), rows, 3, np.ones(25), fewest)
+    assert list(best) == [n for n in (2, 3) if n * fewest <= 25]
+    for n, cuts in best.items():
+        costs = {
+            at: sum(map(scatter, np.split(rows, at)))
+            for at in combinations(range(1, 25), n - 1)
+            if np.diff([0, *at, 25]).min() >= fewest
+        }
+        assert costs[tuple(cuts)] == pytest.approx(min(costs.values()))
 
 
 @pytest.mark.parametrize("parameter", DEFAULT_PARAMETERS)
@@ -106,6 +120,7 @@ def test_real_splits_match_a_search_over_every_threshold(real, parameter):
     values = real.values[parameter]
     order = np.argsort(values)[: np.isfinite(values).sum()]
     rows, cuts = real.shares[order], np.flatnonzero(np.diff(values[order])) + 1
+    cuts = cuts[(cuts >= 10) & (cuts <= len(rows) - 10)]  # a family has ten galaxies or more
     head, tail = (
         {cut: scatter(rows[part(cut)]) for cut in cuts}
         for part in (slice, lambda c: slice(c, None))
@@ -116,7 +131,7 @@ def test_real_splits_match_a_search_over_every_threshold(real, parameter):
         return squares[j - 1] - squares[i - 1] - ((sums[j - 1] - sums[i - 1]) ** 2).sum() / (j - i)
 
     two = min(head[cut] + tail[cut] for cut in cuts)
-    three = min(head[i] + middle(i, j) + tail[j] for i, j in combinations(cuts, 2))
+    three = min(head[i] + middle(i, j) + tail[j] for i, j in combinations(cuts, 2) if j - i >= 10)
     found = real.found.delta_variance_weighted.sel(parameter=parameter, n_families=[2, 3])
     np.testing.assert_allclose(
         found, (np.array([two, three]) - scatter(rows)) / len(rows), atol=1e-6
@@ -253,7 +268,7 @@ def test_bare_histories_with_bad_galaxies(mock):
         ({"parameters": ["sfr_full"]}, SfhdaskError, "one number"),
         ({"edges": {"t_peak": [5, 2]}}, SfhdaskError, "increasing"),
         ({"history": "main"}, SfhdaskError, "mix full and main"),
-        ({"sample": np.arange(20_000) < 15}, TooFewGalaxiesError, "at least 16"),
+        ({"sample": np.arange(20_000) < 15}, TooFewGalaxiesError, "at least 20"),
     ],
 )
 def test_refusals(mock, options, error, message):

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
+from sfhdask.kernels.extra_trees import grow_extra_trees
 from sfhdask.kernels.forest import Forest
 
 
@@ -35,3 +36,29 @@ def test_values_next_to_a_threshold_go_the_same_way(kind):
     values = np.concatenate(around)[:, None]
     np.testing.assert_array_equal(as_forest(model).predict(values), model.predict(values))
     assert as_forest(model).predict(values[:0]).shape == (0,)
+
+
+@pytest.mark.parametrize("n_features", [1, 3, 20])
+def test_our_extra_trees_are_as_large_and_as_good_as_scikit_learns(n_features):
+    rng = np.random.default_rng(0)
+    seen, unseen = rng.normal(size=(2, 1500, n_features)).astype("f4")
+    target, weights = 1e4 + np.sin(2 * seen[:, -1]) + rng.normal(0, 0.3, 1500), rng.random(1500)
+    forest, importance = grow_extra_trees(seen, target, weights, n_trees=200, min_leaf=5, key=1)
+    model = ExtraTreesRegressor(200, min_samples_leaf=5, random_state=0).fit(seen, target, weights)
+    assert forest.sizes.mean() == pytest.approx(as_forest(model).sizes.mean(), rel=0.2)
+    ours, theirs = (np.std(f.predict(unseen) - np.sin(2 * unseen[:, -1])) for f in (forest, model))
+    assert ours == pytest.approx(theirs, rel=0.2)
+    np.testing.assert_allclose(importance, model.feature_importances_, atol=0.02)
+
+
+@given(st.integers(1, 300), st.sampled_from([1, 5]), st.sampled_from([1, 4, 1000]))
+def test_a_leaf_holds_the_weighted_mean_of_enough_galaxies(size, min_leaf, n_values):
+    rng = np.random.default_rng(size)
+    seen, (target, weights) = rng.integers(n_values, size=(size, 2)), rng.random((2, size))
+    forest, _ = grow_extra_trees(seen, target, weights, n_trees=1, min_leaf=min_leaf, key=size)
+    values, leaf = np.unique(forest.predict(seen), return_inverse=True)
+    assert len(values) == forest.sizes[0] // 2 + 1
+    assert np.bincount(leaf).min() >= min(min_leaf, size)
+    np.testing.assert_allclose(
+        values, np.bincount(leaf, weights * target) / np.bincount(leaf, weights)
+    )

@@ -1,3 +1,4 @@
+import re
 import shutil
 from unittest.mock import patch
 
@@ -145,7 +146,7 @@ def test_opposite_signs_are_aligned(runs):
     fits, pca = sfhdask.fit_lognormal(histories), sfhdask.fit_pca(histories)
     flipped = pca.assign(basis=-pca.basis, coefficients=-pca.coefficients)
     described = {
-        name: (own, sfhdask.fit_relations(histories, fits, own))
+        name: comparison.Described(own, sfhdask.fit_relations(histories, fits, own))
         for name, own in {"plain": pca, "flipped": flipped}.items()
     }
     found = comparison.compare_histories(described, {})
@@ -168,6 +169,47 @@ def test_a_refit_takes_the_same_sample_as_the_run(runs):
     found = compare(stored, runs / "b", time=time)["histories"]
     assert found.regridded.all() and found.n_galaxies[0] == 300
     np.testing.assert_allclose(found.mean_history[0], stored["pca"].mean_history[3::4], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "floor"),
+    [({}, 1e9), ({"min_stellar_mass": 1e8}, 1e8), ({"history": "main"}, 1e9)],
+)
+def test_cuts_and_the_history_hold_for_runs_catalogues_and_datasets(runs, options, floor):
+    histories = histories_of(runs / "b.zarr").compute()
+    sources = runs / "b", runs / "b.zarr", histories.isel(galaxy=histories.stellar_mass > floor)
+    found = compare(*sources, f"{runs}/a:all", where="is_central", **options)
+    sample = (histories.stellar_mass > floor) & histories.is_central
+    history = options.get("history", "full")
+    t50 = sfhdask.measure_histories(histories, history=history).t50[sample.values]
+    assert found["histories"].n_galaxies[:3].values.tolist() == [t50.count()] * 3
+    np.testing.assert_allclose(found["histories"].median_t50[:3], t50.median(), atol=0.01)
+    assert "without these cuts" in comparison_table(found)
+
+
+def test_every_estimate_in_the_table_has_its_error(runs):
+    table = comparison_table(compare(runs / "a.zarr", runs / "b.zarr"))
+    rows = table.split("\n\n")[0].splitlines()[2:]
+    exact = [row.split()[0] for row in rows if len(re.findall(r"\d%? \+- \d", row)) != 2]
+    assert exact == ["history", "galaxies", "usable"]
+
+
+def test_a_source_that_ends_early_is_named(runs):
+    histories = histories_of(runs / "b.zarr").compute()
+    early, coarse = histories.sel(time=slice(1.3)), regrid(histories, [1, 3, 6, 13])
+    with pytest.raises(
+        SfhdaskError, match=r"early ends at 1\.\d+ Gyr, and by then coarse has only"
+    ):
+        compare(histories, early, coarse, names=["fine", "early", "coarse"])
+    assert "are cut there" in comparison_table(compare(histories, histories.sel(time=slice(4))))
+
+
+def test_the_command_takes_cuts_and_steps(runs):
+    arguments = ["compare", f"{runs}/a.zarr", f"{runs}/b.zarr", "--workers", "1", "--time"]
+    cuts = "--where", "not is_central", "--min-stellar-mass", "1e8", "--history", "main"
+    output = CliRunner().invoke(app, [*arguments, "2,4,8,13", *cuts]).output
+    assert all(part in output for part in ("on 4 steps", "not is_central", "1e+08", " main"))
+    assert "List ages in Gyr" in CliRunner().invoke(app, [*arguments, "soon"]).output
 
 
 def test_populations_keep_their_own_redshifts_and_properties(runs, both):
@@ -238,7 +280,11 @@ def test_only_a_refit_needs_the_catalogue_and_needs_it_unchanged(runs, tmp_path)
         (["a:drwn", "b"], {}, "Did you mean 'drawn'"),
         (["a", "absent"], {}, "does not exist"),
         (["a", "b"], {"names": ["one"]}, "2 different"),
-        (["a:all", "b"], {"time": [1, 2, 3, 20]}, "Leave out the later times"),
+        (["a:all", "b"], {"time": [1, 2, 3, 20]}, "a:all end at 13.*Leave out the later times"),
+        (["a:all", "b"], {"time": [1, 2]}, "3 or more steps"),
+        (["a:all", "b"], {"min_stellar_mass": 10}, "logarithm"),
+        (["a:all", "b"], {"history": "mian"}, "'full' or 'main'"),
+        (["a:all", "b"], {"where": "is_centrl"}, "Did you mean 'is_central'"),
     ],
 )
 def test_refusals(runs, sources, options, message):

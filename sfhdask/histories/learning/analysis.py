@@ -9,10 +9,12 @@ import numpy as np
 import xarray as xr
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from sfhdask.catalog.blocks import Blocks
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import HISTORIES, Galaxies, History, as_dataset, require
 from sfhdask.catalog.time_grid import TimeGrid, rates
 from sfhdask.compute.bins import trim
+from sfhdask.compute.jackknife import plus_minus
 from sfhdask.compute.passes import Passes, in_passes
 from sfhdask.compute.reduction import Chunk
 from sfhdask.errors import TooFewGalaxiesError
@@ -42,7 +44,7 @@ from sfhdask.histories.pca import fit_pca
 from sfhdask.histories.quality import fit_quality
 from sfhdask.options import Labels, Option, checked_by
 
-_FEWEST = 10
+_FEWEST_TRAINED, _FEWEST_SCORED = 50, 30
 
 
 def _check_input_sets(names: Sequence[str]) -> None:
@@ -111,7 +113,8 @@ def learn(
     scored = None if score_sample is None else (yield from Sample.of(histories, score_sample))
     inputs, predict_from = _input_sets(histories, inputs, predict_from)
     fits, history = yield from both_fits(histories, lognormal, pca, history, sample)
-    columns = _columns(histories, history, fits, inputs)
+    blocks = yield from Blocks.of(scored or sample)
+    columns = _columns(histories, history, fits, inputs) | blocks.columns(sample.galaxies)
     split = yield from split_galaxies(columns, sample, scored, training, seed)
     _check_enough(split, len(split.drawn.rows))
 
@@ -134,7 +137,9 @@ def learn(
     grown = yield tasks
 
     volume = (yield from (scored or sample).extent()).volume
-    values = _describe(grown, predict_from, split, volume) | {"n_training": len(seen.rows)}
+    numbers = blocks.numbers(split.held_out)
+    values = _describe(grown, predict_from, split, numbers, volume)
+    values["n_training"] = len(seen.rows)
     values["training_range"] = features[predict_from].span(seen)
     leading = fits["pca"].isel(component=slice(len(COEFFICIENTS)))
     values |= {name: leading[name] for name in ("mean_history", "components")}
@@ -147,7 +152,7 @@ def learn(
         "halos_over": "peak",
     }
     learned = LEARNING.dataset(values | halo_basis | grid.coords, attrs | asdict(training))
-    quality = yield from _rebuilt_quality(split.held_out, grown[predict_from], learned)
+    quality = yield from _rebuilt_quality(split.held_out, numbers, grown[predict_from], learned)
     learned = trim(learned, LEARNING, "log_mass", "log_halo_mass")
     learned = learned.merge(quality, combine_attrs="no_conflicts")
     return learned.merge(_every_prediction(histories, learned)) if predict_all else learned
@@ -186,11 +191,11 @@ def _columns(
 
 
 def _check_enough(split: TrainingSets, n_training: int) -> None:
-    if min(n_training, len(split.held_out.rows)) < _FEWEST:
+    if n_training < _FEWEST_TRAINED or len(split.held_out.rows) < _FEWEST_SCORED:
         raise TooFewGalaxiesError(
-            f"Learning needs {_FEWEST} galaxies to train on and {_FEWEST} to score. A sample of "
-            f"{split.n_sample} left {n_training} and {len(split.held_out.rows)}. Widen the sample, "
-            "or change training_share or max_D."
+            f"Learning needs {_FEWEST_TRAINED} galaxies to train on and {_FEWEST_SCORED} to score. "
+            f"A sample of {split.n_sample} left {n_training} and {len(split.held_out.rows)}. Widen "
+            "the sample, or change training_share or max_D."
         )
 
 
@@ -223,11 +228,12 @@ def _describe(
     grown: Mapping[str, Mapping[str, Grown]],
     predict_from: str,
     split: TrainingSets,
+    blocks: np.ndarray,
     volume: float | None,
 ) -> dict[str, Any]:
     truths, weights = _truths(split.held_out), split.held_out.weights
     found = {name: {t: g.predicted for t, g in forests.items()} for name, forests in grown.items()}
-    values = score(truths, found, weights)
+    values = score(truths, found, weights, blocks)
     values |= forest_arrays([one.forest for one in grown[predict_from].values() if one.forest])
     values |= {"n_sample": split.n_sample, "training_rows": np.sort(split.drawn.rows)}
     if "halo_history" in grown:
@@ -241,10 +247,11 @@ def _describe(
 
 
 def _rebuilt_quality(
-    held_out: Chunk, grown: Mapping[str, Grown], learned: xr.Dataset
+    held_out: Chunk, blocks: np.ndarray, grown: Mapping[str, Grown], learned: xr.Dataset
 ) -> Passes[xr.Dataset]:
     names = f"sfr_{learned.attrs['history']}", "stellar_mass"
     columns = {name: held_out.get(name) for name in names} | {"weight": held_out.weights}
+    columns["host_id"] = blocks  # so that each block is resampled whole
     truth = HISTORIES.dataset(TimeGrid.of(learned).coords | columns)
     predicted = predictions({t: as_given(t, one.predicted) for t, one in grown.items()}, learned)
     fits = rebuild_fits(predicted)
@@ -253,9 +260,10 @@ def _rebuilt_quality(
 
 def summarise(learned: xr.Dataset) -> str:
     inputs = learned.attrs["predict_from"]
-    scores = learned["correlation"].sel(inputs=inputs).to_series()
-    shown = scores.filter(["t_peak", "a0", "stellar_mass"])
+    scores = learned[["correlation", "correlation_uncertainty"]].sel(inputs=inputs, drop=True)
+    shown = scores.to_dataframe().filter(["t_peak", "a0", "stellar_mass"], axis=0).itertuples()
+    listed = ", ".join(f"{name} {plus_minus(r, error)}" for name, r, error in shown)
     return (
-        f"trained on {int(learned['n_training']):,} galaxies; from {inputs}, held-out correlations "
-        f"are {', '.join(f'{name} {r:.2f}' for name, r in shown.items())}{lacking(learned)}"
+        f"trained on {int(learned['n_training']):,} galaxies; from {inputs}, correlations on "
+        f"{int(learned['n_scored'].max()):,} others are {listed}{lacking(learned)}"
     )

@@ -5,6 +5,7 @@ from enum import IntEnum
 
 from sfhdask.catalog.schema import DT, GALAXY_ID, TIME
 from sfhdask.compute.bins import bin_centres, bin_counts
+from sfhdask.compute.jackknife import with_uncertainty
 from sfhdask.histories.learning.features import COEFFICIENTS, TARGETS
 from sfhdask.histories.pca import PCA
 from sfhdask.histories.quality.schema import QUALITY
@@ -57,9 +58,13 @@ LEARNING = QUALITY.extended(
     bin_counts(
         "n_scored", "held-out galaxies that have the inputs and the target", "inputs", "target"
     ),
-    _score("correlation", "correlation of true and predicted values, in log10 except for a0-a2"),
+    *with_uncertainty(
+        _score("correlation", "correlation of true and predicted values, in log10 except for a0-a2")
+    ),
     _score("linear_correlation", "correlation of true and predicted values, without logarithms"),
-    _score("median_error", "median of |predicted - true|, in log10 except for a0-a2"),
+    *with_uncertainty(
+        _score("median_error", "median of |predicted - true|, in log10 except for a0-a2")
+    ),
     _score("median_relative_error", "median of |predicted - true| / |true|"),
     Variable("median_t_peak_error", "Gyr", "median of |predicted - true| t_peak", ("inputs",)),
     Variable("scatter_edges", "1", "bin edges, in log10 except for a0-a2", ("target", "edge")),

@@ -1,11 +1,14 @@
 """Predictions against the truth, for held-out galaxies."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from sfhdask.compute.bins import Bins, count_pairs, log10
+from sfhdask.compute.block_moments import BlockMoments, correlations
+from sfhdask.compute.jackknife import error_of_quantile, error_of_ratio, sums_by_block
 from sfhdask.compute.moments import Moments, weighted_quantile
 from sfhdask.compute.reduction import count_marked
 from sfhdask.histories.learning.features import as_given
@@ -19,12 +22,13 @@ def score(
     truths: Mapping[str, np.ndarray],
     found: Mapping[str, Mapping[str, np.ndarray]],
     weights: np.ndarray | None,
+    blocks: np.ndarray,
 ) -> dict[str, Any]:
     """``found`` holds the predictions by input set and target, as they are learned."""
     bins = {target: _bins_around(true) for target, true in truths.items()}
     table = [
         [
-            _score(target, true, predicted[target], weights, bins[target])
+            _score(target, true, predicted[target], weights, blocks, bins[target])
             for target, true in truths.items()
         ]
         for predicted in found.values()
@@ -61,19 +65,38 @@ def _median_size(errors: np.ndarray, weights: np.ndarray | None) -> float:
     )
 
 
+def _error_of_median(values: np.ndarray, weights: np.ndarray | None, blocks: np.ndarray) -> float:
+    if not len(values):
+        return np.nan
+    quantile = functools.partial(weighted_quantile, values, weights)
+    below = (values <= quantile(0.5)) * (1.0 if weights is None else weights)
+    share_error = error_of_ratio(sums_by_block(blocks, below), sums_by_block(blocks, weights))
+    return error_of_quantile(quantile, 0.5, share_error)
+
+
 def _score(
-    target: str, true: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None, bins: Bins
+    target: str,
+    true: np.ndarray,
+    predicted: np.ndarray,
+    weights: np.ndarray | None,
+    blocks: np.ndarray,
+    bins: Bins,
 ) -> dict[str, Any]:
     known = np.isfinite(true + predicted)
     learned, own = np.column_stack([true, predicted])[known], _of(weights, known)
     given = as_given(target, learned)
     with np.errstate(divide="ignore", invalid="ignore"):
         relative_errors = given[:, 1] / given[:, 0] - 1
+    _, errors = BlockMoments.of(learned, own, blocks[known]).estimate(correlations)
     return {
         "n_scored": len(learned),
         "correlation": Moments.of(learned, own).correlation()[0, 1],
+        "correlation_uncertainty": errors[0, 1],
         "linear_correlation": Moments.of(given, own).correlation()[0, 1],
         "median_error": _median_size(predicted - true, weights),
+        "median_error_uncertainty": _error_of_median(
+            abs(predicted - true)[known], own, blocks[known]
+        ),
         "median_relative_error": _median_size(relative_errors, own),
         "scatter_counts": count_pairs(bins, true, bins, predicted, weights),
     }

@@ -3,16 +3,16 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from sfhdask.catalog.sample import Sample
-from sfhdask.compute.draws import Draw, Stream
+from sfhdask.compute.draws import Draw, Stream, stream_key
 from sfhdask.compute.passes import Passes
 from sfhdask.compute.reduction import Chunk, Reduction, add
 from sfhdask.histories.learning.features import are_finite
+from sfhdask.kernels.extra_trees import grow_extra_trees
 from sfhdask.kernels.forest import Forest
 
 
@@ -90,32 +90,32 @@ def grow(
 ) -> Grown:
     """Learn ``target`` from the first table of features, and predict it for the second."""
     seen, unseen = features
-    trees = _fit_trees(seen, target, weights, training, seed)
-    forest = Forest.of([tree.tree_ for tree in trees])
+    if training.method == "extra_trees":
+        size = {"n_trees": training.n_trees, "min_leaf": training.min_leaf}
+        key = stream_key(seed + 1, Stream.TRAINING)  # not the numbers that drew the galaxies
+        forest, importance = grow_extra_trees(seen, target, weights, key=key, **size)
+    else:
+        forest, importance = _random_forest(seen, target, weights, training, seed)
     predicted = np.where(are_finite(unseen), forest.predict(unseen), np.nan)
-    importance = np.sum([tree.feature_importances_ for tree in trees], axis=0)
-    return Grown(predicted, importance / (importance.sum() or 1), forest if keep_forest else None)
+    return Grown(predicted, importance, forest if keep_forest else None)
 
 
-def _fit_trees(
+def _random_forest(
     table: np.ndarray, target: np.ndarray, weights: np.ndarray | None, training: Training, seed: int
-) -> list[Any]:
-    """The trees of scikit-learn's ExtraTreesRegressor or RandomForestRegressor.
+) -> tuple[Forest, np.ndarray]:
+    """The trees of scikit-learn's RandomForestRegressor, and each feature's importance.
 
-    Those classes swap the process's warning filters for each tree, which is slow, and which
+    That class swaps the process's warning filters for each tree, which is slow, and which
     loses the user's filters when Dask threads do it at once.
     """
-    from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor  # slow to import
+    from sklearn.tree import DecisionTreeRegressor  # slow to import
 
-    is_extra = training.method == "extra_trees"
-    kind = ExtraTreeRegressor if is_extra else DecisionTreeRegressor
     random, size = np.random.RandomState(seed % 2**32), len(target)
     trees = []
     for state in random.randint(2**31 - 1, size=training.n_trees):
-        counts = weights
-        if not is_extra:
-            bootstrap = np.bincount(random.randint(size, size=size), None, size)
-            counts = bootstrap if weights is None else bootstrap * weights
-        tree = kind(min_samples_leaf=training.min_leaf, random_state=state)
+        bootstrap = np.bincount(random.randint(size, size=size), None, size)
+        counts = bootstrap if weights is None else bootstrap * weights
+        tree = DecisionTreeRegressor(min_samples_leaf=training.min_leaf, random_state=state)
         trees.append(tree.fit(table, target, sample_weight=counts, check_input=False))
-    return trees
+    importance = np.sum([tree.feature_importances_ for tree in trees], axis=0)
+    return Forest.of([tree.tree_ for tree in trees]), importance / (importance.sum() or 1)

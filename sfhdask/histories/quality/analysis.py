@@ -9,10 +9,12 @@ import numpy as np
 import xarray as xr
 from pydantic import PositiveFloat
 
+from sfhdask.catalog.blocks import Blocks
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, History, as_dataset
 from sfhdask.catalog.time_grid import TimeGrid, rates
 from sfhdask.compute.bins import trim
+from sfhdask.compute.jackknife import error_of_ratio, plus_minus
 from sfhdask.compute.passes import Passes, in_passes
 from sfhdask.compute.reduction import Reduction, add
 from sfhdask.errors import NotApplicableError, TooFewGalaxiesError
@@ -64,13 +66,14 @@ def fit_quality(
     grid = TimeGrid.of(histories)
     if len(grid.time) < 2:
         raise NotApplicableError("Fit quality needs histories of two or more steps.")
-    columns = _columns(histories, history, fits)
+    blocks = yield from Blocks.of(sample)
+    columns = _columns(histories, history, fits) | blocks.columns(sample.galaxies)
     curves = {name: APPROXIMATIONS[name](fit, grid) for name, fit in fits.items()}
 
     # Scatter is taken on each side of the mean residual. If that mean was foreseen, as it is for
     # the PCA's own sample, the histories are read only once.
     centres = yield from _foresee_mean_residuals(curves, fits, len(grid.time), sample)
-    tally = Residuals(grid.dt, curves, centres, green_ssfr)
+    tally = Residuals(grid.dt, curves, centres, green_ssfr, blocks)
     if "basis" in fits.get("pca", ()):
         modes = fits["pca"]["basis"].transpose(..., "time").to_numpy()
         tally = replace(tally, mean=fits["pca"]["mean_history"].to_numpy(), modes=modes)
@@ -154,10 +157,15 @@ def _describe(sums: dict[str, Any], means: dict[str, np.ndarray]) -> dict[str, A
 
 def _describe_fit(sums: dict[str, Any], count: float) -> dict[str, Any]:
     _, n_above, squares_above, squares_below = sums["sums"]
+    by_block, poor = sums["D_by_block"], sums["poor_by_block"]
+    log_D, log_D_error = LOG_D.median(by_block)
     return {name: value for name, value in sums.items() if name in QUALITY} | {
         "median_d2": 10 ** LOG_D2.quantile(sums["d2_counts"], 0.5),
-        "median_D": 10 ** LOG_D.quantile(sums["D_counts"], 0.5),
-        "poor_share": sums["n_poor"] / count,
+        "D_counts": by_block.sum(axis=0),
+        "median_D": 10**log_D,
+        "median_D_uncertainty": 10**log_D * np.log(10) * log_D_error,
+        "poor_share": poor.sum() / count,
+        "poor_share_uncertainty": error_of_ratio(poor, by_block.sum(axis=1)),
         "share_above": n_above / count,
         "scatter_above": np.sqrt(squares_above / np.maximum(n_above, 1e-9 * count)),
         "scatter_below": np.sqrt(squares_below / np.maximum(count - n_above, 1e-9 * count)),
@@ -165,7 +173,10 @@ def _describe_fit(sums: dict[str, Any], count: float) -> dict[str, Any]:
 
 
 def summarise(quality: xr.Dataset) -> str:
-    rows = quality[["median_D", "poor_share"]].to_dataframe().itertuples()
-    return "; ".join(
-        f"{name}: median D {D:.3f}, and {poor:.1%} above {POOR_D}" for name, D, poor in rows
-    )
+    parts = [f"{float(quality['n_galaxies']):,.0f} galaxies"]
+    for name in quality["approximation"].values:
+        own = quality.sel(approximation=name)
+        D = plus_minus(own["median_D"], own["median_D_uncertainty"], ".3f")
+        poor = plus_minus(own["poor_share"], own["poor_share_uncertainty"], ".1%")
+        parts.append(f"{name}: median D {D}, and {poor} above {POOR_D}")
+    return "; ".join(parts)

@@ -2,6 +2,7 @@
 
 from sfhdask.catalog.schema import DT, TIME
 from sfhdask.compute.bins import LOG_MASS, Bins, bin_centres, bin_counts
+from sfhdask.compute.jackknife import with_uncertainty
 from sfhdask.variables import Schema, Variable
 
 SFR_FLOOR = 1e-7
@@ -34,8 +35,8 @@ QUALITY = Schema(
     bin_counts("d2_counts", "galaxies by their sum of squared residuals", _EACH, "log_d2"),
     bin_counts("D_counts", "galaxies by their largest residual", _EACH, "log_D"),
     _each("median_d2", "median of d2"),
-    _each("median_D", "median of D"),
-    _each("poor_share", f"share of galaxies with D above {POOR_D}"),
+    *with_uncertainty(_each("median_D", "median of D")),
+    *with_uncertainty(_each("poor_share", f"share of galaxies with D above {POOR_D}")),
     Variable("error", "1", "measure of a fit's error", ("error",), str, is_coordinate=True),
     Variable("error_correlation", "1", "correlation of the two fits' errors", ("error",)),
     # Residuals against time

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from sfhdask.catalog.blocks import Blocks
 from sfhdask.catalog.time_grid import YEARS_PER_GYR
 from sfhdask.compute.bins import LOG_MASS, count_pairs, log10
+from sfhdask.compute.jackknife import sums_by_block
 from sfhdask.compute.moments import Moments
 from sfhdask.compute.reduction import Chunk, count_marked
 from sfhdask.histories.quality.approximations import Approximation
@@ -61,6 +63,7 @@ class Residuals:
     fits: Mapping[str, Approximation]
     centres: Mapping[str, np.ndarray]
     green_ssfr: float
+    blocks: Blocks
     mean: np.ndarray | None = None
     modes: np.ndarray | None = None
 
@@ -68,7 +71,7 @@ class Residuals:
         parameters = {name: fit.parameters(galaxies) for name, fit in self.fits.items()}
         formed, errors, tally = self._compare_curves(galaxies, parameters)
         kept = np.flatnonzero(formed > 0)
-        weights = galaxies.weights_at(kept)
+        weights, blocks = galaxies.weights_at(kept), self.blocks.numbers(galaxies)[kept]
         tally |= {
             "n_galaxies": galaxies.count(formed > 0),
             "n_left_out": galaxies.count(~(formed > 0)),
@@ -91,7 +94,9 @@ class Residuals:
             last_mass = fit.last_mass(galaxies, parameters[name], formed)
             fitted = final_state(last_mass / (self.dt[-1] * YEARS_PER_GYR), f"{name}_stellar_mass")
             tally[name] |= (
-                _count_errors(errors[name], weights) | fitted.counts() | fitted.against(true)
+                _count_errors(errors[name], weights, blocks)
+                | fitted.counts()
+                | fitted.against(true)
             )
         return tally
 
@@ -155,12 +160,16 @@ class _Truncations:
         return self._counts[:, : self._n_modes].sum(axis=2, dtype=np.float64)
 
 
-def _count_errors(errors: np.ndarray, weights: np.ndarray | None) -> dict[str, Any]:
+def _count_errors(
+    errors: np.ndarray, weights: np.ndarray | None, blocks: np.ndarray
+) -> dict[str, Any]:
     d2, D = errors
     return {
         "d2_counts": LOG_D2.count(log10(d2), weights),
-        "D_counts": LOG_D.count(log10(D), weights),
-        "n_poor": count_marked(D > POOR_D, weights),
+        "D_by_block": LOG_D.count_by_block(blocks, log10(D), weights),
+        "poor_by_block": sums_by_block(
+            blocks, (D > POOR_D) * (1.0 if weights is None else weights)
+        ),
     }
 
 

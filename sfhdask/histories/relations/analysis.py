@@ -7,12 +7,14 @@ import numpy as np
 import xarray as xr
 from pydantic import PositiveFloat
 
+from sfhdask.catalog.blocks import Blocks
 from sfhdask.catalog.description import Description
 from sfhdask.catalog.peaks import PeakLimits
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, History, as_dataset, require
 from sfhdask.catalog.time_grid import TimeGrid
 from sfhdask.compute.bins import LOG_MASS, Bins, count_pairs, log10, trim
+from sfhdask.compute.jackknife import error_of_ratio, paired, plus_minus, sums_by_block
 from sfhdask.compute.moments import principal_axes
 from sfhdask.compute.passes import Passes, in_passes
 from sfhdask.compute.reduction import Chunk, Reduction, add
@@ -33,7 +35,8 @@ _TEN = (
     *("t_peak", "log_sigma_t", "log_A", "a0", "a1", "a2", "log_formed_mass"),
 )
 _N_COEFFICIENTS = 3
-_FEWEST = 3
+_FEWEST = 10
+_MEDIANS = {"t_peak": TIMES, "t_half": TIMES, "log_sigma_t": LOG_WIDTH}
 
 
 @in_passes
@@ -96,7 +99,10 @@ def fit_relations(
     grid = TimeGrid.of(histories) if "halo_mass_history" in histories else None
     largest_a0 = len(TimeGrid.of(fits["pca"]).time) ** 0.5  # as S(t) lies between 0 and 1
     latest_peak = PeakLimits.of(fits["pca"]).latest
+    blocks = yield from Blocks.of(sample)
+    columns |= blocks.columns(sample.galaxies)
     survey = _Survey(
+        blocks,
         grid,
         latest_peak,
         cosmology or Description.from_attrs(histories.attrs).cosmology,
@@ -107,13 +113,14 @@ def fit_relations(
 
     moments = sums.pop("moments")
     values = _power_law(moments) | _correlations(moments) | _joint_components(moments)
+    values |= _medians_and_shares(sums.pop("by_block"))
     if "peak_halos" in sums:
         values |= describe_peak_halos(sums.pop("peak_halos")) | (grid.coords if grid else {})
-    centres = {"t_peak": TIMES, "t_half": TIMES, "log_sigma_t": LOG_WIDTH, "a0": survey.a0_bins}
+    centres = _MEDIANS | {"a0": survey.a0_bins}
     centres |= {"log_halo_mass": LOG_MASS, "log_stellar_mass": LOG_MASS}
     used = {dim for name in sums for dim in RELATIONS[name].dims}
     values |= sums | {name: bins.centres for name, bins in centres.items() if name in used}
-    attrs = {
+    attrs = blocks.attrs | {
         "history": history,
         "latest_peak": latest_peak,
         "stalled_mass": stalled_mass,
@@ -127,6 +134,7 @@ def fit_relations(
 class _Survey:
     """The partial result of one chunk."""
 
+    blocks: Blocks
     grid: TimeGrid | None
     latest_peak: float
     cosmology: Cosmology | None
@@ -162,11 +170,14 @@ class _Survey:
                 tally["peak_halos"] = self.peak_halos.tally(
                     galaxies, at_peak * _nan_unless(is_meaningful)
                 )
-        return (
-            tally
-            | self._histograms(quantities, galaxies.weights)
-            | {"moments": GappyMoments.of(quantities, galaxies.weights)}
-        )
+        blocks, weights = self.blocks.numbers(galaxies), galaxies.weights
+        values = quantities | {name: galaxies[name] for name in ("t_peak", "t_half")}
+        tally["by_block"] = {
+            name: bins.count_by_block(blocks, values[name], weights)
+            for name, bins in _MEDIANS.items()
+        } | {"late": sums_by_block(blocks, is_late * (1.0 if weights is None else weights))}
+        tally["moments"] = GappyMoments.of(quantities, weights, blocks)
+        return tally | self._histograms(quantities, weights)
 
     def _histograms(
         self, quantities: dict[str, np.ndarray], weights: np.ndarray | None
@@ -205,31 +216,50 @@ def _quantities(
 
 def _power_law(moments: GappyMoments) -> dict[str, float]:
     logs = moments.among(["log_t_peak", "log_sigma_t"])
-    if logs.n_rows < _FEWEST or logs.scatter[0, 0] == 0:
+    total = logs.total()
+    if total.n_rows < _FEWEST or total.scatter[0, 0] == 0:
         raise TooFewGalaxiesError(
             f"Relations need at least {_FEWEST} galaxies whose fits are usable and peak at "
-            f"different times, and the sample has {logs.n_rows}. Widen the sample."
+            f"different times, and the sample has {total.n_rows}. Widen the sample."
         )
-    (peaks, both), (_, widths) = logs.covariance()
+    law, errors = logs.estimate(_least_squares)
+    return (
+        law | {f"{name}_uncertainty": errors[name] for name in law} | {"n_width_law": total.count}
+    )
+
+
+def _least_squares(mean: np.ndarray, covariance: np.ndarray) -> dict[str, Any]:
+    peaks, both, widths = covariance[..., 0, 0], covariance[..., 0, 1], covariance[..., 1, 1]
     exponent = both / peaks
     return {
         "sigma_t_exponent": exponent,
-        "sigma_t_prefactor": 10 ** (logs.mean[1] - exponent * logs.mean[0]),
-        "sigma_t_scatter": max(widths - exponent * both, 0) ** 0.5,
+        "sigma_t_prefactor": 10 ** (mean[..., 1] - exponent * mean[..., 0]),
+        "sigma_t_scatter": np.maximum(widths - exponent * both, 0) ** 0.5,
     }
 
 
 def _correlations(moments: GappyMoments) -> dict[str, Any]:
-    correlation, count = moments.pairwise(moments.names)
-    names = dict.fromkeys(["quantity", "quantity2"], moments.names)
-    return names | {"correlation": correlation, "n_pairs": count}
+    correlation, error, count, n_rows = moments.pairwise()
+    is_supported = n_rows >= _FEWEST
+    return dict.fromkeys(["quantity", "quantity2"], moments.names) | {
+        "correlation": np.where(is_supported, correlation, np.nan),
+        "correlation_uncertainty": np.where(is_supported, error, np.nan),
+        "n_pairs": count,
+    }
+
+
+def _medians_and_shares(by_block: dict[str, np.ndarray]) -> dict[str, float]:
+    found = {f"median_{name}": bins.median(by_block[name]) for name, bins in _MEDIANS.items()}
+    late, fitted = by_block["late"], by_block["t_peak"].sum(axis=1)
+    found["late_peak_share"] = late.sum() / fitted.sum(), error_of_ratio(late, fitted)
+    return paired(found)
 
 
 def _joint_components(moments: GappyMoments) -> dict[str, Any]:
     """The PCA of the ten quantities' correlation matrix, if enough galaxies have them all."""
     if not set(_TEN) <= set(moments.names):
         return {}
-    ten = moments.among(_TEN)
+    ten = moments.among(_TEN).total()
     if ten.n_rows <= len(_TEN) or not np.isfinite(ten.correlation()).all():
         return {"n_joint": ten.count}
     variance, components = principal_axes(ten.correlation())
@@ -242,10 +272,14 @@ def _joint_components(moments: GappyMoments) -> dict[str, Any]:
 
 
 def summarise(relations: xr.Dataset) -> str:
-    a, b = float(relations["sigma_t_prefactor"]), float(relations["sigma_t_exponent"])
-    r = float(relations["correlation"].sel(quantity="a0", quantity2="t_peak"))
+    pair = relations.sel(quantity="a0", quantity2="t_peak")
+    a, b, r = (
+        plus_minus(pair[name], pair[f"{name}_uncertainty"])
+        for name in ("sigma_t_prefactor", "sigma_t_exponent", "correlation")
+    )
     unused = float((relations["n_early_peak"] + relations["n_late_peak"]) / relations["n_galaxies"])
     return (
-        f"sigma_t = {a:.2f} t_peak^{b:.2f}; a0 and t_peak correlate at {r:.2f}; left out the "
+        f"sigma_t = ({a}) t_peak^({b}) for {float(relations['n_width_law']):,.0f} galaxies; a0 and "
+        f"t_peak correlate at {r}; left out the "
         f"{unused:.1%} whose peaks are unresolved or far in the future{lacking(relations)}"
     )

@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from sfhdask.compute.moments import Moments
+from sfhdask.compute.block_moments import BlockMoments, correlations
+from sfhdask.compute.jackknife import N_BLOCKS
 from sfhdask.compute.reduction import add
 
-_BATCH = 2**14  # galaxies whose table stays in the cache
+_BATCH = 2**13  # galaxies whose table stays in the cache
 
 
 @dataclass(frozen=True)
@@ -23,52 +25,52 @@ class GappyMoments:
     """
 
     names: tuple[str, ...]
-    groups: dict[int, Moments]
+    groups: dict[int, BlockMoments]
 
     @classmethod
     def of(
-        cls, quantities: Mapping[str, np.ndarray], weights: np.ndarray | None = None
+        cls, quantities: Mapping[str, np.ndarray], weights: np.ndarray | None, blocks: np.ndarray
     ) -> "GappyMoments":
         """A value that is not finite is missing."""
-        columns = list(quantities.values())
-        groups: dict[int, Moments] = {}
-        for start in range(0, len(columns[0]), _BATCH):
-            table = np.array([values[start : start + _BATCH] for values in columns], np.float32)
-            own = None if weights is None else weights[start : start + _BATCH]
-            groups = add(groups, _moments_by_group(table, own))
-        return cls(tuple(quantities), groups)
+        table = np.empty((len(blocks), len(quantities)), np.float32)
+        has = np.empty(len(blocks), np.uint32)
+        bit_values = 2 ** np.arange(len(quantities), dtype=np.uint32)[:, None]
+        for start in range(0, len(blocks), _BATCH):
+            rows = slice(start, start + _BATCH)
+            part = np.array([values[rows] for values in quantities.values()], np.float32)
+            is_finite = np.isfinite(part)
+            has[rows] = (is_finite * bit_values).sum(axis=0, dtype=np.uint32)
+            table[rows] = np.where(is_finite, part, 0).T
+        group, kinds = pd.factorize(has)
+        moments = BlockMoments.of_groups(table, weights, group * N_BLOCKS + blocks, len(kinds))
+        return cls(tuple(quantities), dict(zip(kinds.tolist(), moments, strict=True)))
 
     def __add__(self, other: "GappyMoments") -> "GappyMoments":
         return GappyMoments(self.names, add(self.groups, other.groups))
 
-    def among(self, names: Sequence[str]) -> Moments:
+    def among(self, names: Sequence[str]) -> BlockMoments:
         """The moments of these quantities, for the galaxies that have them all."""
         at = [self.names.index(name) for name in names]
+        return self._merged(self._having(at)).columns(at)
+
+    def pairwise(self) -> tuple[np.ndarray, ...]:
+        """Pearson's coefficient of each pair, its error, and the weight and rows behind it."""
+
+        @functools.cache
+        def tables(groups: tuple[int, ...]) -> np.ndarray:
+            moments = self._merged(groups)
+            sizes = moments.count.sum(), moments.n_rows.sum()
+            return np.array(np.broadcast_arrays(*moments.estimate(correlations), *sizes))
+
+        found = np.empty((4, len(self.names), len(self.names)))
+        for i, j in itertools.combinations_with_replacement(range(len(self.names)), 2):
+            found[:, i, j] = found[:, j, i] = tables(self._having([i, j]))[:, i, j]
+        return tuple(found)
+
+    def _having(self, at: list[int]) -> tuple[int, ...]:
         wanted = sum(1 << bit for bit in set(at))
-        parts = [
-            Moments(group.count, group.mean[at], group.scatter[at][:, at], group.n_rows)
-            for bits, group in sorted(self.groups.items())
-            if bits & wanted == wanted
-        ]
-        return functools.reduce(operator.add, parts, Moments.of(np.empty((0, len(at)))))
+        return tuple(bits for bits in sorted(self.groups) if bits & wanted == wanted)
 
-    def pairwise(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Pearson's coefficient of each pair, and the number of galaxies behind it."""
-        correlation, count = np.empty((2, len(names), len(names)))
-        for i, j in itertools.combinations_with_replacement(range(len(names)), 2):
-            pair = self.among([names[i], names[j]])
-            correlation[i, j] = correlation[j, i] = pair.correlation()[0, 1]
-            count[i, j] = count[j, i] = pair.count
-        return correlation, count
-
-
-def _moments_by_group(table: np.ndarray, weights: np.ndarray | None) -> dict[int, Moments]:
-    bit_values = 2 ** np.arange(len(table), dtype=np.uint32)
-    is_finite = np.isfinite(table)
-    has = (is_finite * bit_values[:, None]).sum(axis=0, dtype=np.uint32)
-    table = np.where(is_finite, table, 0)
-    members = {int(bits): np.flatnonzero(has == bits) for bits in np.unique(has)}
-    return {
-        bits: Moments.of(table.take(rows, axis=1).T, None if weights is None else weights[rows])
-        for bits, rows in members.items()
-    }
+    def _merged(self, groups: tuple[int, ...]) -> BlockMoments:
+        nobody = BlockMoments.of(np.empty((0, len(self.names))), None, np.empty(0))
+        return functools.reduce(operator.add, [self.groups[bits] for bits in groups], nobody)

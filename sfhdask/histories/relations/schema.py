@@ -2,6 +2,7 @@
 
 from sfhdask.catalog.schema import DT, TIME
 from sfhdask.compute.bins import Bins, bin_centres, bin_counts
+from sfhdask.compute.jackknife import with_uncertainty
 from sfhdask.variables import Schema, Variable
 
 TIMES = Bins(0, 30.2, 0.2)
@@ -13,6 +14,10 @@ def _labels(name: str, long_name: str) -> Variable:
     return Variable(name, "1", long_name, (name,), str, is_coordinate=True)
 
 
+def _number(name: str, units: str, long_name: str, *dims: str) -> tuple[Variable, Variable]:
+    return with_uncertainty(Variable(name, units, long_name, dims))
+
+
 RELATIONS = Schema(
     TIME,
     DT,
@@ -22,7 +27,11 @@ RELATIONS = Schema(
     bin_counts("n_late_peak", "galaxies that peak after latest_peak, and enter no relation"),
     bin_counts("n_late_half", "galaxies whose fitted SFR halves after latest_peak"),
     bin_counts("n_zero_sfr", "galaxies whose final SFR has no logarithm"),
+    *_number("late_peak_share", "1", "share of the fits that peak far in the future"),
     # Distributions
+    *_number("median_t_peak", "Gyr", "median peak time of all fits, binned"),
+    *_number("median_t_half", "Gyr", "median t_half of all fits, binned"),
+    *_number("median_log_sigma_t", "dex(Gyr)", "median log10 width of the usable fits, binned"),
     bin_centres("t_peak", "Gyr", "peak time"),
     bin_centres("t_half", "Gyr", "time when the SFR has halved"),
     bin_centres("log_sigma_t", "dex(Gyr)", "log10 of the width"),
@@ -37,13 +46,14 @@ RELATIONS = Schema(
     bin_counts("t_peak_sigma_t_counts", "galaxies by peak time and width", "t_peak", "log_sigma_t"),
     bin_counts("t_peak_a0_counts", "galaxies by peak time and a0", "t_peak", "a0"),
     # The power law
-    Variable("sigma_t_prefactor", "Gyr", "a in sigma_t = a (t_peak / Gyr)^b", ()),
-    Variable("sigma_t_exponent", "1", "b in sigma_t = a (t_peak / Gyr)^b", ()),
-    Variable("sigma_t_scatter", "dex", "rms of log10 sigma_t about the power law", ()),
+    bin_counts("n_width_law", "galaxies behind the power law"),
+    *_number("sigma_t_prefactor", "Gyr", "a in sigma_t = a (t_peak / Gyr)^b"),
+    *_number("sigma_t_exponent", "1", "b in sigma_t = a (t_peak / Gyr)^b"),
+    *_number("sigma_t_scatter", "dex", "rms of log10 sigma_t about the power law"),
     # Correlations
     _labels("quantity", "correlated quantity"),
     _labels("quantity2", "correlated quantity"),
-    Variable("correlation", "1", "Pearson's coefficient", ("quantity", "quantity2")),
+    *_number("correlation", "1", "Pearson's coefficient", "quantity", "quantity2"),
     bin_counts("n_pairs", "galaxies that have both quantities", "quantity", "quantity2"),
     _labels("joint_quantity", "quantity in the PCA of the correlation matrix"),
     Variable(

@@ -17,6 +17,7 @@ from sfhdask.compute.draws import Draw, Stream
 from sfhdask.compute.jackknife import (
     N_BLOCKS,
     error_of_ratio,
+    paired,
     standard_error,
     sums_by_block,
     with_uncertainty,
@@ -290,7 +291,4 @@ def _of_variable(
         quantiles[:, cell] = search.values, search.errors
     means[:, n_values < min_galaxies] = quantiles[:, n_values < min_galaxies] = np.nan
     pairs = {name: means} if column.dtype == bool else {name: quantiles, f"{name}_mean": means}
-    found = {f"{name}_count": n_values}
-    for key, (value, error) in pairs.items():
-        found |= {key: value, f"{key}_uncertainty": error}
-    return found
+    return paired(pairs) | {f"{name}_count": n_values}

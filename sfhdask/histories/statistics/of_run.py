@@ -26,6 +26,7 @@ from sfhdask.variables import GALAXY, Schema, Variable
 
 POPULATIONS = "all", "centrals", "satellites"
 
+_FEWEST = 10
 _MASS = "stellar_mass_bin"
 _HALF_DECADES = 10 ** np.arange(5, 13.1, 0.5)
 _TIMES = "t10", "t50", "t90", "mass_weighted_age"
@@ -62,7 +63,7 @@ def history_statistics(
     sample: SampleLike = None,
     mass_edges: Option[Annotated[Edges, checked_by(checked_edges)] | None] = None,
     percentiles: Option[Annotated[Percentiles, Field(min_length=1)]] = (16, 50, 84),
-    min_galaxies: Option[PositiveInt] = 10,
+    min_galaxies: Option[PositiveInt] = _FEWEST,
 ) -> Passes[xr.Dataset]:
     """Histories, formation times and quiescent shares by stellar mass, with their uncertainties.
 
@@ -96,7 +97,7 @@ def history_statistics(
     by_mass = _by_population(
         galaxies, names, {"stellar_mass": edges}, percentiles=percentiles, **options
     )
-    found = yield from together({0: by_mass, 1: overall(galaxies, sample, min_galaxies)})
+    found = yield from together({0: by_mass, 1: _overall(galaxies, sample, min_galaxies)})
     binned, whole = found.values()
     if not binned["t50"].count():
         raise TooFewGalaxiesError(
@@ -111,7 +112,7 @@ def history_statistics(
     return STATISTICS.dataset(values, binned.attrs | {"history": history})
 
 
-def overall(galaxies: xr.Dataset, sample: Sample, min_galaxies: int) -> Passes[dict[str, Any]]:
+def _overall(galaxies: xr.Dataset, sample: Sample, min_galaxies: int) -> Passes[dict[str, Any]]:
     """Each population's median t50 and quiescent share, whatever the mass."""
     names = [name for name in ("t50", "is_quiescent") if name in galaxies]
     options = {"percentiles": [50], "sample": sample, "min_galaxies": min_galaxies}
@@ -122,6 +123,13 @@ def overall(galaxies: xr.Dataset, sample: Sample, min_galaxies: int) -> Passes[d
         for name in names
         for suffix in ("", "_uncertainty")
     }
+
+
+def overall_of_all(histories: xr.Dataset, history: History, sample: Sample) -> Passes[xr.Dataset]:
+    """Those numbers as the step stores them, for the whole sample alone."""
+    galaxies, sample, _ = yield from _measured(histories, None, history, sample)
+    whole = galaxies.drop_vars("is_central", errors="ignore")
+    return STATISTICS.dataset((yield from _overall(whole, sample, _FEWEST)))
 
 
 def trends_at_fixed_mass(

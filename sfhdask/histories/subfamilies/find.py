@@ -6,12 +6,14 @@ from typing import Annotated, Any
 
 import numpy as np
 import xarray as xr
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
+from sfhdask.catalog.blocks import Blocks
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, History, as_dataset
 from sfhdask.compute.bins import Edges, as_stored, checked_edges
 from sfhdask.compute.draws import Draw, Stream
+from sfhdask.compute.jackknife import plus_minus
 from sfhdask.compute.mapping import map_galaxies
 from sfhdask.compute.moments import weighted_quantile
 from sfhdask.compute.passes import Passes, in_passes
@@ -33,7 +35,6 @@ from sfhdask.variables import Schema
 
 MOST_FAMILIES = 8
 MOST_GIVEN_EDGES = 63
-_FEWEST_GALAXIES = 2 * MOST_FAMILIES
 _N_SURVEYED = 4000  # galaxies that place the fine edges
 _N_DRAWN = 40_000  # on average, for each family's own components: more than the paper's samples
 
@@ -59,6 +60,7 @@ def find_subfamilies(
     parameters: Option[Labels | None] = None,
     edges: Option[Mapping[str, Annotated[Edges, checked_by(_own_edges)]] | None] = None,
     n_families: Option[Annotated[int, Field(ge=2, le=MOST_FAMILIES)]] = 4,
+    min_galaxies: Option[PositiveInt] = 10,
     seed: int = 0,
 ) -> Passes[xr.Dataset]:
     """The optimal splits of a sample into 2 to 8 families by each parameter, and given splits.
@@ -83,6 +85,8 @@ def find_subfamilies(
         Edges of your own for any parameters, described beside the kinds that the paper tried.
     n_families
         ``label`` is every galaxy's family in the optimal splits into this many.
+    min_galaxies
+        The fewest in a family of an optimal split. A split that cannot have as many is NaN.
     seed
         For the draws that place the fine edges.
 
@@ -105,6 +109,8 @@ def find_subfamilies(
     split_by, label_columns = list(chosen.values()), dict(sources.columns)
 
     surveyed, n_sampled = yield from _survey(split_by, label_columns, sample, seed)
+    _check_size(n_sampled, min_galaxies)
+    blocks = yield from Blocks.of(sample)
     given = _papers_splits(surveyed) | own
     fine = FineBins(
         split_by,
@@ -113,14 +119,15 @@ def find_subfamilies(
         kind.grid.dt,
         _N_DRAWN / n_sampled,
         seed,
+        blocks,
     )
-    columns = sources.columns | {"<sfr>": kind.values(histories)}
+    columns = sources.columns | {"<sfr>": kind.values(histories)} | blocks.columns(sample.galaxies)
     found = yield Reduction(fine, add, name="subfamilies", picks_rows=True).over_galaxies(
         columns, sample=sample
     )
-    _check_size(found.n_rows)
+    _check_size(found.n_rows, min_galaxies)
 
-    values = _describe(Splitter(fine, found, kind.grid), given)
+    values = _describe(Splitter(fine, found, kind.grid, min_galaxies), given)
     values |= map_galaxies(
         functools.partial(_labels, split_by, values["edges"][:, n_families - 2, : n_families - 1]),
         label_columns,
@@ -144,7 +151,6 @@ def _survey(
     unknown = {name: column for name, column in columns.items() if name not in known}
     survey = Reduction(functools.partial(_draw, seed), add, name="subfamily-edges", picks_rows=True)
     draw, size = yield survey.over_galaxies(unknown or columns, sample=sample)
-    _check_size(size)
     drawn = draw.galaxies
     surveyed = {
         by.name: (known[by.name], None) if by.name in known else _defined(by(drawn), drawn.weights)
@@ -162,10 +168,10 @@ def _draw(seed: int, chunk: Chunk) -> tuple[Draw, int]:
     return Draw.of(chunk, _N_SURVEYED, seed, Stream.SUBFAMILIES), len(chunk.chosen)
 
 
-def _check_size(count: int) -> None:
-    if count < _FEWEST_GALAXIES:
+def _check_size(count: int, min_galaxies: int) -> None:
+    if count < (fewest := max(2 * min_galaxies, 2 * MOST_FAMILIES)):
         raise TooFewGalaxiesError(
-            f"Subfamilies need at least {_FEWEST_GALAXIES} galaxies with a history, and the sample "
+            f"Subfamilies need at least {fewest} galaxies with a history, and the sample "
             f"has {count}. Widen the sample."
         )
 
@@ -246,9 +252,16 @@ def _labels(parameters: list[Parameter], edges: np.ndarray, chunk: Chunk) -> dic
 
 def summarise(result: xr.Dataset) -> str:
     n_families = int(result["n_labelled_families"])
-    removed = (
-        -result["delta_variance_weighted"].sel(n_families=n_families) / result["whole_variance"]
+    splits = result.sel(n_families=n_families)
+    table = splits[["removed_share", "removed_share_uncertainty"]].reset_coords(drop=True)
+    table = table.assign(count=splits["counts"].sum("family").variable).to_dataframe()
+    ranked = table.dropna(subset="removed_share").sort_values("removed_share", ascending=False)
+    listed = ", ".join(
+        f"{name} {plus_minus(share, error, '.0%')}"
+        + (f" (of {count:,.0f})" if count < 0.999 * result["n_galaxies"] else "")
+        for name, share, error, count in ranked.itertuples()
     )
-    shares = removed.to_series().dropna().sort_values(ascending=False)
-    listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
-    return f"variance that the best {n_families} families remove: {listed or 'none'}"
+    return (
+        f"variance of {float(result['n_galaxies']):,.0f} galaxies that the best {n_families} "
+        f"families remove: {listed or 'unknown, as there are too few'}"
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sfhdask.catalog.blocks import Blocks
 from sfhdask.compute.bins import Bins, bin_numbers, log10
 from sfhdask.compute.draws import Stream, uniform
 from sfhdask.compute.reduction import Chunk
@@ -61,6 +62,9 @@ class FineSums:
     census: np.ndarray
     """Galaxies with a usable, an empty and an invalid history."""
     n_rows: int
+    bin_rows: np.ndarray
+    """Galaxies without their weights."""
+    drawn_blocks: np.ndarray
     drawn_weights: np.ndarray
     drawn_shares: np.ndarray
     """S(t) of the drawn galaxies, at the thinned steps."""
@@ -72,6 +76,8 @@ class FineSums:
             np.add(self.histograms, other.histograms, dtype=np.float64),
             self.census + other.census,
             self.n_rows + other.n_rows,
+            self.bin_rows + other.bin_rows,
+            np.concatenate([self.drawn_blocks, other.drawn_blocks]),
             np.concatenate([self.drawn_weights, other.drawn_weights]),
             np.concatenate([self.drawn_shares, other.drawn_shares]),
             np.concatenate([self.drawn_bins, other.drawn_bins], axis=1),
@@ -89,6 +95,7 @@ class FineBins:
     share_drawn: float
     """Of the galaxies, whose histories are kept for each family's own components."""
     seed: int
+    blocks: Blocks
 
     def __call__(self, chunk: Chunk) -> FineSums:
         sfr, rows = as_float32(chunk["<sfr>"])[0], chunk.chosen
@@ -108,9 +115,12 @@ class FineBins:
         )
         histograms = self._count(own, weights, bins, n_bins)
         shares = formed_share(sfr[rows[drawn]], self.dt)[0].take(thinned(len(self.dt)), axis=1)
-        return FineSums(
-            sums, histograms, census, int(usable.sum()), weights[drawn], shares, bins[:, drawn]
-        )
+        bin_rows = sums[..., -1]
+        if chunk.weights is not None:
+            bin_rows = np.array([np.bincount(of + 1, minlength=n_bins + 1)[1:] for of in bins])
+        blocks = self.blocks.numbers(chunk)[rows[drawn]]
+        of_draw = blocks, weights[drawn], shares, bins[:, drawn]
+        return FineSums(sums, histograms, census, int(usable.sum()), bin_rows, *of_draw)
 
     def _count(
         self, own: Mapping[str, np.ndarray], weights: np.ndarray, bins: np.ndarray, n_bins: int

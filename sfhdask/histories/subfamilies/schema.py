@@ -11,6 +11,7 @@ import xarray as xr
 
 from sfhdask.catalog.schema import DT, GALAXY_ID, TIME, Galaxies, as_dataset
 from sfhdask.compute.bins import bin_centres, bin_counts
+from sfhdask.compute.jackknife import with_uncertainty
 from sfhdask.errors import SfhdaskError, suggest
 from sfhdask.variables import GALAXY, Schema, Variable
 
@@ -34,6 +35,7 @@ SPLIT = Schema(
     Variable("edges", "1", "lowest value of the next family, in parameter_units", ("edge",)),
     Variable("delta_variance", "1", "sum of the families' variances minus the whole's", ()),
     Variable("delta_variance_weighted", "1", "the same with families weighted by count", ()),
+    *with_uncertainty(Variable("removed_share", "1", "share of the variance between families", ())),
     Variable("overlap", "1", "neighbours' variances over their squared distance", ("edge",)),
     bin_counts("counts", "galaxies in the family", *_FAMILY),
     Variable("variance", "1", "mean squared distance from the family's mean history", _FAMILY),
@@ -129,6 +131,7 @@ def pick_split(subfamilies: Galaxies, name: str, n_families: int | None = None) 
     n_edges = int(split["edges"].count())
     if not n_edges:
         raise SfhdaskError(
-            f"Too few galaxies differ in {name} to make {n_families} families. Ask for fewer."
+            f"Too few galaxies differ in {name} to make {n_families} families. Ask for fewer, or "
+            "lower min_galaxies."
         )
     return split.isel(family=slice(n_edges + 1), edge=slice(n_edges))

@@ -4,18 +4,22 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from sfhdask.catalog.schema import History
 from sfhdask.catalog.time_grid import TimeGrid
 from sfhdask.compute.interrupts import interruptible
 from sfhdask.compute.passes import Passes, finish, together
 from sfhdask.distribution.compared_populations import compare_populations
 from sfhdask.errors import NotApplicableError, SfhdaskError
-from sfhdask.histories.compared_histories import Described, compare_histories
+from sfhdask.histories.compared_histories import N_COMPONENTS, Described, compare_histories
 from sfhdask.histories.regridding import common_grid, same_steps
+from sfhdask.options import validated
 from sfhdask.pipeline.compare.entries import Comparable, Entry, Opened, name_sources, open_source
 from sfhdask.pipeline.compare.table import comparison_table
+from sfhdask.pipeline.job import Job
 from sfhdask.store.location import PathLike, locate
 from sfhdask.store.output import claim
 from sfhdask.store.reading import open_store
@@ -28,6 +32,9 @@ _GROUPS = "histories", "population"
 def compare(
     *sources: Comparable,
     names: Sequence[str] | None = None,
+    where: str | None = None,
+    min_stellar_mass: float | None = None,
+    history: History | None = None,
     time: ArrayLike | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
@@ -41,6 +48,9 @@ def compare(
         the sample that a run would take; or a dataset of histories, for all its rows.
     names
         What to call each.
+    where, min_stellar_mass, history
+        As in ``run``, for every source. Cuts are added to those of a run's samples, which are
+        then fitted again from their catalogues. The runs' mixtures are not compared under a cut.
     time
         The ends of the steps to compare on, by default the coarsest source's. Histories are
         fitted again from their catalogues where those are not their own.
@@ -53,18 +63,23 @@ def compare(
     >>> both["histories"]["entry"].values.tolist()
     ['a', 'b']
     """
+    given = {"where": where, "min_stellar_mass": min_stellar_mass, "history": history}
+    choices = {name: value for name, value in given.items() if value is not None}
+    job = validated(Job, {"catalog": "each source", "out": "nowhere"} | choices)
     opened = [open_source(source) for source in sources]
+    for entry in (entry for source in opened for entry in source.entries):
+        entry.narrow(job)
     named = list(zip(_checked_names(names, opened), opened, strict=True))
     grid = None if time is None else TimeGrid.from_times(time)
     if out is None:
-        return _compare(named, grid)
+        return _compare(named, grid, job)
 
     listed = [[name, source.url, [e.sample for e in source.entries]] for name, source in named]
-    recipe = {"sources": listed, "time": grid and grid.time}
+    recipe = {"sources": listed, "time": grid and grid.time} | choices
     url = f"{locate(out)}/{COMPARISON}"
     recipes, page = dict.fromkeys(_GROUPS, recipe), f"{locate(out)}/comparison.html"
     with claim(url, "comparison", recipes, overwrite=overwrite, page=page) as output:
-        comparison = _compare(named, grid)
+        comparison = _compare(named, grid, job)
         for group in output.pending:
             if group in comparison:
                 finish(output.write(group, comparison[group].to_dataset()))
@@ -117,7 +132,7 @@ def _numbered(named: list[tuple[str, Any]]) -> dict[str, Any]:
     return unique
 
 
-def _compare(named: list[tuple[str, Opened]], grid: TimeGrid | None) -> xr.DataTree:
+def _compare(named: list[tuple[str, Opened]], grid: TimeGrid | None, job: Job) -> xr.DataTree:
     left_out = [f"{name} has no results on histories." for name, s in named if not s.entries]
     entries = [
         (f"{name}:{entry.sample}" if source.names_samples else name, entry)
@@ -125,14 +140,16 @@ def _compare(named: list[tuple[str, Opened]], grid: TimeGrid | None) -> xr.DataT
         for entry in source.entries
     ]
     groups, skipped = {}, {}
-    histories = _histories(_numbered(entries), grid, left_out) if len(entries) > 1 else None
+    histories = _histories(_numbered(entries), grid, job, left_out) if len(entries) > 1 else None
     if histories is None:
         skipped["histories"] = "it needs two samples with histories."
     else:
         groups["histories"] = histories
 
     runs = {s.population_url: (name, s.population) for name, s in reversed(named) if s.population}
-    if len(runs) > 1:
+    if len(runs) > 1 and (job.where or job.min_stellar_mass):
+        skipped["population"] = "the runs' mixtures were fitted without these cuts."
+    elif len(runs) > 1 and (histories is not None or not (grid or job.history)):
         fitted = _numbered(
             [(n, (p["mixtures"], p.get("predictions"))) for n, p in reversed(runs.values())]
         )
@@ -149,14 +166,38 @@ def _compare(named: list[tuple[str, Opened]], grid: TimeGrid | None) -> xr.DataT
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
 
 
+def _steps(grids: dict[str, TimeGrid], given: TimeGrid | None) -> TimeGrid:
+    """The steps to compare on, or an error that names the source which stands in the way."""
+    shortest = min(grids, key=lambda name: grids[name].time[-1])
+    end, grid = grids[shortest].time[-1], given or common_grid(list(grids.values()))
+    if grid.time[-1] > end * (1 + 1e-6):
+        raise SfhdaskError(
+            f"The histories of {shortest} end at {end:.6g} Gyr, before {grid.time[-1]:.6g} Gyr. "
+            "Leave out the later times."
+        )
+    if len(grid.time) >= N_COMPONENTS:
+        return grid
+    if given:
+        raise SfhdaskError(f"A comparison needs {N_COMPONENTS} or more steps. Give more in --time.")
+    coarsest = min(grids, key=lambda name: np.count_nonzero(grids[name].time < end))
+    n_steps = "1 step" if len(grid.time) == 1 else f"{len(grid.time)} steps"
+    cause = f"{shortest} has only {n_steps}"
+    if coarsest != shortest:
+        cause = f"{shortest} ends at {end:.3g} Gyr, and by then {coarsest} has only {n_steps}"
+    raise SfhdaskError(
+        f"{cause}, where a comparison needs {N_COMPONENTS}. Leave out {shortest}, or ingest "
+        "histories that end at the same epoch, on finer steps."
+    )
+
+
 def _histories(
-    entries: dict[str, Entry], grid: TimeGrid | None, left_out: list[str]
+    entries: dict[str, Entry], grid: TimeGrid | None, job: Job, left_out: list[str]
 ) -> xr.Dataset | None:
-    grid = grid or common_grid([entry.grid for entry in entries.values()])
+    grid = _steps({name: entry.grid for name, entry in entries.items()}, grid)
 
     def describe(name: str) -> Passes[Described | None]:
         try:
-            return (yield from entries[name].described_on(grid))
+            return (yield from entries[name].described_on(grid, job))
         except NotApplicableError as error:
             left_out.append(f"{name}. {error}")
             return None

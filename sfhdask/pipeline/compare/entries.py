@@ -8,16 +8,17 @@ from typing import Any
 
 import xarray as xr
 
+from sfhdask.catalog.sample import ALL
 from sfhdask.catalog.schema import Galaxies, History, as_dataset, default_history
-from sfhdask.catalog.selecting import select_sample
+from sfhdask.catalog.selecting import SampleSpec, select_sample
 from sfhdask.catalog.store import open_catalog
 from sfhdask.catalog.time_grid import TimeGrid
 from sfhdask.compute.passes import Passes
 from sfhdask.errors import SfhdaskError
 from sfhdask.histories.compared_histories import Described, describe_on
 from sfhdask.histories.regridding import same_steps
-from sfhdask.pipeline.job import load_job
-from sfhdask.pipeline.plan import Plan
+from sfhdask.pipeline.job import DEFAULT_SAMPLE, Job
+from sfhdask.pipeline.job_samples import as_stated, floored
 from sfhdask.store.fingerprint import changed_variables, fingerprints
 from sfhdask.store.location import PathLike, filesystem, locate, reaching
 from sfhdask.store.reading import finished_record
@@ -35,8 +36,10 @@ class Entry:
     history: History
     is_mock: bool
     spec: dict[str, Any] = field(default_factory=dict)
+    is_floored: bool = False
+    """The default floor in stellar mass is to be added to ``spec``, unless that sets its own."""
     seed: int = 0
-    selection: str = "all galaxies"
+    selection: str = ALL
     weighted: bool = False
     soft_prior: bool = False
     stored: dict[str, xr.Dataset] = field(default_factory=dict)
@@ -52,12 +55,20 @@ class Entry:
     def grid(self) -> TimeGrid:
         return TimeGrid.of(self.stored.get("pca") or self.histories)
 
-    def described_on(self, grid: TimeGrid) -> Passes[Described]:
+    def narrow(self, job: Job) -> None:
+        """Take on a job's cuts and kind of history, which the stored results do not have."""
+        if job.where or job.min_stellar_mass is not None or job.history not in (None, self.history):
+            self.stored = {}
+        self.spec = as_stated(SampleSpec.model_validate(self.spec), job).given
+        self.history = job.history or self.history
+
+    def described_on(self, grid: TimeGrid, job: Job) -> Passes[Described]:
         if {"pca", "relations"} <= set(self.stored) and same_steps(grid, self.grid):
-            return self.stored["pca"], self.stored["relations"]
-        mask = None
-        if self.spec:
-            mask = yield from select_sample.passes(self.histories, **self.spec, seed=self.seed)
+            stored = self.stored
+            return Described(stored["pca"], stored["relations"], stored.get("statistics"))
+        spec, mask, self.selection = SampleSpec.model_validate(self.spec), None, ALL
+        if options := (floored(spec, job, self.histories) if self.is_floored else spec).given:
+            mask = yield from select_sample.passes(self.histories, **options, seed=self.seed)
             self.selection = mask.attrs["selection"]
         settings = {"weighted": self.weighted, "soft_prior": self.soft_prior}
         return (yield from describe_on(grid, self.histories, self.history, mask, **settings))
@@ -140,10 +151,13 @@ def _open_run(url: str, only: str | None) -> Opened:
         if "mixtures" in steps and not opened.population:
             opened.population = {n: steps[n] for n in ("mixtures", "predictions") if n in steps}
             opened.population_url = f"{url}/{notes['samples'][sample]['groups']['mixtures']}"
-        spec = premises["samples"].get(sample, {}).get("histories")
+        premise = premises["samples"].get(sample, {})
+        spec = premise.get("histories")
         if "histories" in notes["galaxies"] and spec is not None:
             about, is_mock = notes["samples"][sample], _is_mock(notes["descriptions"]["histories"])
-            facts = sample, about["history"], is_mock, spec, premises["seed"], about["selection"]
+            stated = premise.get("stated", spec)
+            choice = stated, stated != spec, premises["seed"], about["selection"]
+            facts = sample, about["history"], is_mock, *choice
             fitted = steps["lognormal"].attrs if "lognormal" in steps else {}
             settings = {name: fitted.get(name, False) for name in ("weighted", "soft_prior")}
             opened.entries.append(Entry(*facts, stored=steps, run=url, **settings))
@@ -152,10 +166,9 @@ def _open_run(url: str, only: str | None) -> Opened:
 
 def _open_catalog(url: str) -> Opened:
     """With the sample that a default run would take."""
-    histories, plan = as_dataset(open_catalog(url), "histories"), Plan(load_job(url))
-    ((name, sample),) = plan.samples.items()
-    spec, is_mock = sample.given, _is_mock(histories.attrs)
-    return Opened(url, [Entry(name, plan.histories[name], is_mock, spec, given=histories)])
+    histories = as_dataset(open_catalog(url), "histories")
+    facts = DEFAULT_SAMPLE, default_history(histories), _is_mock(histories.attrs)
+    return Opened(url, [Entry(*facts, is_floored=True, given=histories)])
 
 
 def _is_mock(attrs: dict[Any, Any]) -> bool:

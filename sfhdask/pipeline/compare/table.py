@@ -1,10 +1,19 @@
 """A comparison as text: a column for each sample or simulation."""
 
+import functools
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from sfhdask.compute.jackknife import plus_minus
+
 _SAME_REDSHIFT = 0.1
+_ERRORS = "+- is one standard error of a column's own sample, and +- ? marks an unknown one."
+
+_Row = tuple[Any, ...]
+"""Values, their format and, if they are estimates, their errors."""
 
 
 def comparison_table(comparison: xr.DataTree) -> str:
@@ -18,11 +27,27 @@ def comparison_table(comparison: xr.DataTree) -> str:
     return "\n\n".join([*texts, "\n".join(notes)]).rstrip()
 
 
-def _table(names: xr.DataArray, rows: dict[str, tuple[xr.DataArray, str]]) -> str:
-    """Rows of values and their formats. One that nobody has is left out."""
+def _cell(form: str, value: Any, error: float | None = None) -> str:
+    if pd.isna(value):
+        return "-"
+    return format(value, form) if error is None else plus_minus(value, error, form)
+
+
+def _estimate(found: xr.Dataset, name: str, form: str, **at: Any) -> _Row:
+    unknown = xr.full_like(found["is_mock"], np.nan, float)
+    values, errors = (
+        found[n].sel(at) if n in found else unknown for n in (name, f"{name}_uncertainty")
+    )
+    return values, form, errors
+
+
+def _table(names: xr.DataArray, rows: dict[str, _Row]) -> str:
+    """A row that nobody has is left out."""
     cells = {
-        title: ["-" if pd.isna(value) else format(value, form) for value in values.to_numpy()]
-        for title, (values, form) in rows.items()
+        title: [
+            _cell(form, *own) for own in zip(*(a.values for a in (values, *errors)), strict=True)
+        ]
+        for title, (values, form, *errors) in rows.items()
         if values.notnull().any()
     }
     heads = [
@@ -33,31 +58,42 @@ def _table(names: xr.DataArray, rows: dict[str, tuple[xr.DataArray, str]]) -> st
 
 
 def _histories(found: xr.Dataset) -> str:
-    def correlation(first: str, second: str) -> xr.DataArray:
-        return found["correlation"].sel(quantity=first, quantity2=second)
+    row = functools.partial(_estimate, found)
 
+    def correlation(first: str, second: str) -> _Row:
+        return row("correlation", "+.2f", quantity=first, quantity2=second)
+
+    log_width, _, in_dex = row("median_log_sigma_t", "")
     rows = {
         "history": (found["history"], "s"),
         "galaxies": (found["n_galaxies"], ",.10g"),
-        "t_peak of the mean history (Gyr)": (found["mean_t_peak"], ".2f"),
-        "total variance": (found["total_variance"], ".3f"),
-        "  in PC0": (found["variance_ratio"][:, 0], ".1%"),
-        "  in its own 3 components": (found["variance_ratio"].sum("component"), ".1%"),
-        "  in the first column's 3": (found["shared_variance"], ".1%"),
-        "PC0 . the first column's": (found["alignment"][:, 0], ".3f"),
-        "mean a0 on the first's basis": (found["offset"][:, 0], "+.3f"),
-        "median t_peak (Gyr)": (found["median_t_peak"], ".1f"),
-        "median t_half (Gyr)": (found["median_t_half"], ".1f"),
-        "median sigma_t (Gyr)": (10 ** found["median_log_sigma_t"], ".1f"),
-        "far-future peaks": (found["late_peak_share"], ".1%"),
-        "sigma_t = a t_peak^b: a": (found["sigma_t_prefactor"], ".2f"),
-        "                      b": (found["sigma_t_exponent"], ".2f"),
-        "correlation of a0, t_peak": (correlation("a0", "t_peak"), "+.2f"),
-        "  t_peak, log sigma_t": (correlation("t_peak", "log_sigma_t"), "+.2f"),
-        "  t_peak, log stellar mass": (correlation("t_peak", "log_stellar_mass"), "+.2f"),
+        "median t50 (Gyr)": row("median_t50", ".2f"),
+        "quiescent": row("quiescent_share", ".0%"),
+        "t_peak of the mean history (Gyr)": row("mean_t_peak", ".2f"),
+        "total variance": row("total_variance", ".3f"),
+        "  in PC0": row("variance_ratio", ".1%", component=0),
+        "  in its own 3 components": row("cumulative_variance_ratio", ".1%", component=2),
+        "  in the first column's 3": row("shared_variance", ".1%"),
+        "PC0 . the first column's": row("alignment", ".3f", component=0),
+        "mean a0 on the first's basis": row("offset", "+.3f", component=0),
+        "median t_peak (Gyr)": row("median_t_peak", ".1f"),
+        "median t_half (Gyr)": row("median_t_half", ".1f"),
+        "median sigma_t (Gyr)": (10**log_width, ".1f", 10**log_width * np.log(10) * in_dex),
+        "far-future peaks": row("late_peak_share", ".1%"),
+        "usable fits": row("n_width_law", ",.10g")[:2],
+        "sigma_t = a t_peak^b: a": row("sigma_t_prefactor", ".2f"),
+        "                      b": row("sigma_t_exponent", ".2f"),
+        "correlation of a0, t_peak": correlation("a0", "t_peak"),
+        "  t_peak, log sigma_t": correlation("t_peak", "log_sigma_t"),
+        "  t_peak, log stellar mass": correlation("t_peak", "log_stellar_mass"),
     }
     lines = [f"Histories, on {found.sizes['time']} steps to {float(found['time'][-1]):.2f} Gyr"]
-    lines += [_table(found["entry"], rows), ""]
+    lines += [_table(found["entry"], rows), "", _ERRORS]
+    if float(found["own_final_time"].max()) > 1.01 * float(found["time"][-1]):
+        lines.append(
+            f"Histories that go on after {float(found['time'][-1]):.2f} Gyr are cut there. Their "
+            "samples and masses are still those of their own ends."
+        )
     for i in range(found.sizes["entry"]):
         entry = found.isel(entry=i)
         lines.append(f"{entry['entry'].item()}: {entry['selection'].item()}")
@@ -72,7 +108,7 @@ def _histories(found: xr.Dataset) -> str:
 def _population(found: xr.Dataset) -> str:
     target, nearest = _shared_redshift(found["redshift"])
     at = found.isel(snapshot=nearest)
-    rows = {
+    rows: dict[str, _Row] = {
         "redshift": (at["redshift"], ".2f"),
         "halo mass definition": (at["halo_mass_definition"].where(lambda name: name != ""), "s"),
     }
