@@ -42,7 +42,12 @@ OTHER_VALUES = {
         "quantity": "sfr",
         "normalise_by": "final",
     },
-    "subfamilies": {"parameters": ["a1"], "edges": {"t_peak": [4]}, "n_families": 3},
+    "subfamilies": {
+        "parameters": ["a1"],
+        "edges": {"t_peak": [4]},
+        "n_families": 3,
+        "min_galaxies": 150,
+    },
     "family_profiles": {"parameters": ["t_half"]},
     "quality": {"green_ssfr": 1e-10},
     "relations": {"stalled_mass": 1e12, "stalled_before": 8},
