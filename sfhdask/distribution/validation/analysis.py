@@ -15,6 +15,7 @@ from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import POSITIONS, VELOCITIES, Galaxies, as_dataset, require
 from sfhdask.catalog.snapshots import count_rows, nearest_snapshot, snapshots_of
 from sfhdask.compute.bins import Edges
+from sfhdask.compute.draws import Stream, uniform
 from sfhdask.compute.jackknife import plus_minus
 from sfhdask.compute.passes import Passes, in_passes, together
 from sfhdask.compute.reduction import Reduction
@@ -22,7 +23,7 @@ from sfhdask.distribution.joint.fitting import fit_joint
 from sfhdask.distribution.model.cgpd import CGPD
 from sfhdask.distribution.properties import Properties, column
 from sfhdask.distribution.validation import scores
-from sfhdask.distribution.validation.nearest import copy_nearest, halo_features
+from sfhdask.distribution.validation.nearest import copy_galaxies, halo_features, nearest_halos
 from sfhdask.distribution.validation.parts import HOST, Part, Split, split_snapshots
 from sfhdask.distribution.validation.schema import METHODS, VALIDATION
 from sfhdask.errors import TooFewGalaxiesError
@@ -169,12 +170,14 @@ def _trial(
     drawn = model.populate(halos, per="galaxy", seed=split.seed, extrapolate=True)
     mock = {str(name): values.values for name, values in drawn.variables.items()}
     mock[HOST] = np.flatnonzero(usable)[mock["halo_index"]]
-    mocks = mock, copy_nearest(fitted, hosts, definitions, split.seed)
+    nearest = nearest_halos(fitted.hosts, hosts, definitions, split.seed)
+    mocks = mock, copy_galaxies(fitted, hosts, nearest)
 
-    truth = held_out.galaxies
-    judge = scores.Judge(
-        hosts, truth, properties, definitions, description.cosmology, redshift, split
-    )
+    # Halos that copy the same one stay together, or the classifier would win by remembering it.
+    families = np.where(usable, nearest, -1 - np.arange(len(nearest)))
+    luck = uniform(split.seed, families, Stream.SCORING)
+    truth, cosmology = held_out.galaxies, description.cosmology
+    judge = scores.Judge(hosts, truth, properties, definitions, cosmology, redshift, split, luck)
     jobs = [functools.partial(judge.describe, galaxies) for galaxies in (truth, *mocks)]
     jobs += [functools.partial(judge.compare, galaxies) for galaxies in mocks]
     direct, *found = yield Reduction(_run, operator.add, name="score-mocks").over_items(jobs)

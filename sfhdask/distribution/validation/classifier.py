@@ -27,7 +27,9 @@ def classifier_auc(
     sizes = [np.sum(rows & (is_mock == kind)) for rows in (learn, score) for kind in (False, True)]
     if min(sizes) < _LEAST_GALAXIES:
         return np.nan
-    trees = HistGradientBoostingClassifier(early_stopping=False, max_iter=60, random_state=0)
+    trees = HistGradientBoostingClassifier(
+        learning_rate=0.2, max_iter=30, early_stopping=False, random_state=0
+    )
     with threadpool_limits(1, "openmp"):
         # Binning is slow with weights, even equal ones.
         trees.fit(x[learn], is_mock[learn], weight[learn] if np.ptp(weight) else None)

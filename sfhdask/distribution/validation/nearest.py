@@ -16,23 +16,30 @@ def halo_features(hosts: Columns, definitions: Mapping[str, str]) -> np.ndarray:
     return np.column_stack([as_feature(how, hosts[name]) for name, how in definitions.items()])
 
 
-def copy_nearest(known: Part, hosts: Columns, definitions: Mapping[str, str], seed: int) -> Columns:
-    """Galaxies for those ``hosts`` that have every property, placed as they were in their own."""
+def nearest_halos(
+    known: Columns, hosts: Columns, definitions: Mapping[str, str], seed: int
+) -> np.ndarray:
+    """For each of the ``hosts``, the most similar ``known`` one, or -1 if it lacks a property."""
     from scipy.spatial import KDTree
 
     random = np.random.default_rng(seed)
-    theirs, ours = (halo_features(each, definitions) for each in (known.hosts, hosts))
+    theirs, ours = (halo_features(each, definitions) for each in (known, hosts))
     lenders, takers = (np.flatnonzero(np.isfinite(f).all(axis=1)) for f in (theirs, ours))
     scale = np.maximum(theirs[lenders].std(axis=0), 1e-6)
     # Masses come in whole particles. Without a nudge, one halo would lend to all of its mass.
     theirs, ours = (f / scale + random.normal(0, 1e-4, f.shape) for f in (theirs, ours))
-    nearest = lenders[KDTree(theirs[lenders]).query(ours[takers])[1]]
+    nearest = np.full(len(ours), -1)
+    nearest[takers] = lenders[KDTree(theirs[lenders]).query(ours[takers])[1]]
+    return nearest
 
-    starts = np.searchsorted(known.galaxies[HOST], np.arange(len(theirs) + 1))
-    counts = np.diff(starts)[nearest]
-    rows = np.arange(counts.sum()) + np.repeat(starts[nearest] - counts.cumsum() + counts, counts)
+
+def copy_galaxies(known: Part, hosts: Columns, nearest: np.ndarray) -> Columns:
+    """Each host gets the galaxies of its ``nearest`` halo, placed as they were there."""
+    starts = np.searchsorted(known.galaxies[HOST], nearest)
+    counts = np.searchsorted(known.galaxies[HOST], nearest, "right") - starts
+    rows = np.arange(counts.sum()) + np.repeat(starts - counts.cumsum() + counts, counts)
     copies = {name: values[rows] for name, values in known.galaxies.items()}
-    lender, copies[HOST] = copies[HOST], np.repeat(takers, counts)
+    lender, copies[HOST] = copies[HOST], np.repeat(np.arange(len(nearest)), counts)
     for name in set(POSITIONS).intersection(copies):
         copies[name] = copies[name] - known.hosts[name][lender] + hosts[name][copies[HOST]]
     return copies

@@ -46,6 +46,8 @@ class Judge:
     cosmology: Cosmology | None
     redshift: float
     split: Split
+    luck: np.ndarray
+    """A uniform number for each host, which deals it into a block and a fold."""
 
     def describe(self, galaxies: Columns) -> dict[str, Any]:
         """What is stored for the catalogue and for each mock alike."""
@@ -64,8 +66,7 @@ class Judge:
 
     def compare(self, mock: Columns) -> dict[str, Any]:
         """A mock's errors, with uncertainties from resampling the halos."""
-        both = self.truth, mock
-        luck = np.random.default_rng(self.split.seed).random(len(self.hosts["host_id"]))
+        both, luck = (self.truth, mock), self.luck
         blocks = (luck * 1e6).astype(int) % N_BLOCKS
         true, drawn = (self._sums(galaxies, blocks[galaxies[HOST]]) for galaxies in both)
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -12,7 +12,7 @@ from sfhdask.catalog.schema import POSITIONS
 from sfhdask.compute.passes import finish
 from sfhdask.distribution.validation.analysis import summarise, validate_model
 from sfhdask.distribution.validation.classifier import classifier_auc
-from sfhdask.distribution.validation.nearest import copy_nearest
+from sfhdask.distribution.validation.nearest import copy_galaxies, nearest_halos
 from sfhdask.distribution.validation.parts import HOST, split_snapshots
 from sfhdask.errors import NotApplicableError
 
@@ -57,7 +57,8 @@ def test_a_halo_that_is_known_gets_its_own_galaxies_moved_with_it(population):
     masses = np.sort(known.hosts["host_halo_mass"])
     rows = np.flatnonzero(known.hosts["host_halo_mass"] >= masses[-3])
     hosts = {name: values[rows] for name, values in known.hosts.items()}
-    copies = copy_nearest(known, hosts | {"position_x": hosts["position_x"] + 5}, {}, 0)
+    nearest = nearest_halos(known.hosts, hosts, {}, 0)
+    copies = copy_galaxies(known, hosts | {"position_x": hosts["position_x"] + 5}, nearest)
     own = np.isin(known.galaxies[HOST], rows)
     assert_array_equal(copies["stellar_mass"], known.galaxies["stellar_mass"][own])
     assert_allclose(copies["position_x"], known.galaxies["position_x"][own] + 5, atol=1e-4)
