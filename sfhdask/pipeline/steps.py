@@ -11,6 +11,8 @@ from sfhdask.distribution.mixtures.of_histories import fit_history_mixtures
 from sfhdask.distribution.mixtures.schema import MIXTURES
 from sfhdask.distribution.predictions import of_run as predictions
 from sfhdask.distribution.predictions.schema import PREDICTIONS
+from sfhdask.distribution.validation import analysis as validation
+from sfhdask.distribution.validation.schema import VALIDATION
 from sfhdask.errors import check_known
 from sfhdask.histories import (
     binned_pca,
@@ -206,6 +208,14 @@ _ROWS = (
         uses=("satellite_mixtures",),
     ),
     Step("model", joint.fit_joint, JOINT, joint.summarise, group="population"),
+    Step(
+        "validation",
+        validation.validate_model,
+        VALIDATION,
+        validation.summarise,
+        group="population",
+        borrows="model",
+    ),
 )
 STEPS = {step.name: step for step in _ROWS}
 

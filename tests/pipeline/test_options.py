@@ -75,6 +75,7 @@ OTHER_VALUES = {
         "max_components": 1,
         "training_rows": 100,
     },
+    "validation": {"redshifts": [1], "max_galaxies": 400},
     "predictions": {
         "mass_function": "despali16",
         "lines": ["CII"],
@@ -98,7 +99,7 @@ USUAL = {
 def small_mock(tmp_path_factory):
     """With some galaxies that lose stars, so that their peak mass is not their final one."""
     path = tmp_path_factory.mktemp("options") / "mock.zarr"
-    catalog = sfhdask.mock_catalog(2400, redshifts=1).compute()
+    catalog = sfhdask.mock_catalog(2400, redshifts=2).compute()
     catalog["histories"]["stellar_mass_history"][::9, -1] *= 0.5
     groups = {name: node.to_dataset() for name, node in catalog.children.items()}
     with claim(path, "catalog", {name: {} for name in groups}) as output:
