@@ -112,16 +112,24 @@ def test_the_common_grid_is_the_coarsest_up_to_the_first_end(times, expected):
     np.testing.assert_allclose(common_grid([TimeGrid.from_times(t) for t in times]).time, expected)
 
 
-def test_trees_agree_with_the_same_galaxies_in_coarse_bins(real_data, real_trees, tmp_path):
+def test_trees_agree_with_the_same_galaxies_in_coarse_bins(real_data, tmp_path):
+    """Without disrupted satellites, which the bins do not hold."""
+    files, trees = sorted((real_data / "lgalaxies2015-trees").glob("SA_galtree_*")), tmp_path / "t"
+    sfhdask.ingest("lgalaxies", files, out=trees, simulation="MRscPlanck1", snapshots="11:58")
     files = sorted((real_data / "lgalaxies2015-snapshots").glob("SA_z0.00*"))
     sfhdask.ingest("lgalaxies", files, out=tmp_path / "bins.zarr", simulation="MRscPlanck1")
-    found = compare(tmp_path / "bins.zarr", real_trees, names=["bins", "trees"])["histories"]
+    found = compare(tmp_path / "bins.zarr", trees, names=["bins", "trees"])["histories"]
     assert found.sizes["time"] == 13 and list(found.regridded) == [False, True]
     assert list(found.n_galaxies) == [380, 380]
     assert found.distance[1] < 0.02 and found.alignment.min() > 0.99
     # On their own steps the two differ by a factor of eight.
     np.testing.assert_allclose(*found.total_variance, rtol=0.05)
     np.testing.assert_allclose(*found.sigma_t_exponent, atol=0.05)
+
+    where = "is_central and 1e10 < stellar_mass < 10**10.7"
+    centrals = compare(tmp_path / "bins.zarr", trees, where=where)["histories"]
+    np.testing.assert_allclose(centrals.median_t50, 7.17, atol=0.03)
+    np.testing.assert_allclose(centrals.median_t50_uncertainty, 0.20, rtol=0.3)  # by bootstrap
 
 
 def test_a_comparison_matches_numpy(runs):

@@ -126,3 +126,25 @@ def test_errors_of_scores_are_their_scatter_between_held_out_boxes():
     for name in "correlation", "median_error":
         ratios = scores[f"{name}_uncertainty"].mean("box") / scores[name].std("box", ddof=1)
         assert ratios.mean() == pytest.approx(1, abs=0.3)
+
+
+def test_real_errors_are_those_of_a_bootstrap_over_halos(real):
+    pca, fits, hosts = real.pca, real.lognormal, real.histories["host_id"].values
+    relations = sfhdask.fit_relations(real.histories, fits, pca, sample=real.sample)
+    formed = (real.histories[f"sfr_{real.history}"] * pca["dt"]).cumsum("time").values
+    peak, width, is_usable = (fits[name].values for name in ("t_peak", "sigma_t", "is_usable"))
+    halos = [np.flatnonzero(real.sample & (hosts == host)) for host in set(hosts[real.sample])]
+    rng, again = np.random.default_rng(0), []
+    for _ in range(300):
+        rows = np.concatenate([halos[i] for i in rng.integers(len(halos), size=len(halos))])
+        variances = np.linalg.eigvalsh(np.cov(formed[rows].T / formed[rows, -1]))
+        rows = rows[is_usable[rows]]
+        exponent = np.polyfit(np.log(peak[rows]), np.log(width[rows]), 1)[0]
+        correlation = np.corrcoef(peak[rows], pca["coefficients"].values[rows, 0])[0, 1]
+        again.append([variances[-1] / variances.sum(), exponent, correlation])
+    found = [
+        pca["variance_ratio_uncertainty"][0],
+        relations["sigma_t_exponent_uncertainty"],
+        relations["correlation_uncertainty"].sel(quantity="t_peak", quantity2="a0"),
+    ]
+    np.testing.assert_allclose(found, np.std(again, axis=0), rtol=0.3)
