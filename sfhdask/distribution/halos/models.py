@@ -61,6 +61,14 @@ def model_bias(description: Description, redshifts: np.ndarray) -> np.ndarray:
     return np.array([_bias(*_setting(description), z) for z in redshifts.tolist()])
 
 
+def linear_power(description: Description, redshifts: np.ndarray, k: np.ndarray) -> np.ndarray:
+    """The linear matter power spectrum in Mpc^3 on (redshift, k), for k in 1/Mpc."""
+    cosmology = _setting(description)[0]
+    with _using(cosmology, "The matter power spectrum"):
+        spectrum = _colossus_cosmology(cosmology).matterPowerSpectrum
+        return np.array([spectrum(k / cosmology.h, z) for z in redshifts]) / cosmology.h**3
+
+
 @functools.lru_cache(maxsize=1024)
 def _mass_function(name: str, cosmology: Cosmology, definition: str, redshift: float) -> np.ndarray:
     from colossus.lss.mass_function import massFunction

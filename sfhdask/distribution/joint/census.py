@@ -9,11 +9,15 @@ from dask.delayed import Delayed
 
 from sfhdask.catalog.halo_counts import BINS_PER_DEX, FINE_CENTRES, HaloCounts, fine_bin
 from sfhdask.catalog.sample import Sample
+from sfhdask.compute.bins import Bins, count_pairs
 from sfhdask.compute.reduction import Chunk, Reduction, add
 from sfhdask.distribution.binning import HaloBins
 from sfhdask.distribution.joint.schema import CELLS_PER_DEX, HOST_MASS, ROLES
-from sfhdask.distribution.mixtures.rows import Fate, RowRule
+from sfhdask.distribution.mixtures.rows import Fate, Placed, RowRule
 from sfhdask.kernels.binning import add_powers
+
+VALUES = Bins(-30, 50, 0.1)
+"""For the histogram of any property's logarithm."""
 
 _FINE_PER_CELL = BINS_PER_DEX // CELLS_PER_DEX
 
@@ -56,7 +60,8 @@ def take_census(columns: dict[str, Any], sample: Sample, rule: RowRule) -> Delay
     """Lazily, the ``fates`` of the rows, and their ``sums`` on (redshift, kind, cell, column).
 
     The kinds are the roles, the rows in the bins that are not modelled, and those in no bin. The
-    columns are the properties, then the galaxies by their weights, then the rows.
+    columns are the properties, then the galaxies by their weights, then the rows. Each
+    redshift index with rows has ``histograms``, on (logged property, role, value).
     """
     chunk = functools.partial(_census, rule)
     return Reduction(chunk, add, name="census", picks_rows=True).over_galaxies(
@@ -64,7 +69,7 @@ def take_census(columns: dict[str, Any], sample: Sample, rule: RowRule) -> Delay
     )
 
 
-def _census(rule: RowRule, chunk: Chunk) -> dict[str, np.ndarray]:
+def _census(rule: RowRule, chunk: Chunk) -> dict[str, Any]:
     placed, cells = rule.place(chunk), Cells(rule.bins)
     shape = rule.bins.shape[0] + 1, len(ROLES) + 2, len(cells.centres)
     kind = np.where(placed.is_fitted, chunk["is_central"] == 0, 2 + (placed.mass_index < 0))
@@ -81,4 +86,22 @@ def _census(rule: RowRule, chunk: Chunk) -> dict[str, np.ndarray]:
     return {
         "fates": np.bincount(placed.fates, minlength=len(Fate)),
         "sums": np.stack(sums, axis=-1).reshape(*shape, -1)[1:],
+        "histograms": _histograms(rule, chunk, placed),
     }
+
+
+def _histograms(rule: RowRule, chunk: Chunk, placed: Placed) -> dict[int, np.ndarray]:
+    first, last = placed.redshift_index.min(initial=2**30), placed.redshift_index.max(initial=-1)
+    names = np.compress(rule.properties.logged, rule.properties.names)
+    if last < 0 or not len(names):
+        return {}
+    kinds = Bins(len(ROLES) * first, len(ROLES) * (last + 1), 1)
+    kind = len(ROLES) * placed.redshift_index + (chunk["is_central"] == 0) + np.float32(0.5)
+    kind[~placed.is_fitted] = np.nan
+    counts = []
+    for name in names:
+        values = rule.properties.fitted(name, chunk[name])
+        values[values < VALUES.low] = np.nan
+        counts.append(count_pairs(kinds, kind, VALUES, values, placed.weights))
+    by_redshift = np.split(np.array(counts), last + 1 - first, axis=1)
+    return dict(enumerate(by_redshift, int(first)))

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import xarray as xr
@@ -16,15 +16,13 @@ from sfhdask.catalog.selection import Selection
 from sfhdask.compute.passes import Passes, in_passes
 from sfhdask.compute.reduction import Reduction, add
 from sfhdask.distribution.binning import HaloBins, RedshiftEdges
-from sfhdask.distribution.joint import occupation
 from sfhdask.distribution.joint.census import Cells, take_census
-from sfhdask.distribution.joint.learning import learn, ranges
+from sfhdask.distribution.joint.one_role import Role, fit_role
 from sfhdask.distribution.joint.result import gather
 from sfhdask.distribution.joint.schema import HOST_MASS, JOINT, ORBIT, ROLES
-from sfhdask.distribution.joint.training import KEY_ROWS, Kind, Training, chances, host_columns
+from sfhdask.distribution.joint.training import Training, chances, host_columns
 from sfhdask.distribution.mixtures import halos
 from sfhdask.distribution.mixtures.fitting import history_basis, listed
-from sfhdask.distribution.mixtures.grouping import Filed
 from sfhdask.distribution.mixtures.rows import RowRule, counted_fates
 from sfhdask.distribution.mocks.donors import history_donors
 from sfhdask.distribution.properties import Properties, column
@@ -38,9 +36,6 @@ from sfhdask.version import __version__
 
 MOST_HALO_PROPERTIES = 6
 _LEAST_GALAXIES = 20
-
-_Fits = dict[tuple[int, int], dict[str, np.ndarray]]
-"""The variables of each redshift and role that has galaxies."""
 
 
 @in_passes
@@ -118,12 +113,12 @@ def fit_joint(
     name = digest([__version__, options, chosen, definitions])
     with working_folder(scratch, f"model-{name}") as folder:
         filed = yield training.filed(columns, sample, folder)
-        fit = functools.partial(_fit_role, len(definitions), cells, max_components, seed)
-        items = [
-            (z, role, _of_role(filed, z, role), sums[z, role, :, -2], n_halos[z])
+        roles = [
+            Role.of(z, role, filed, census, n_halos)
             for z, role in np.argwhere(rows[:, : len(ROLES)].any(axis=-1)).tolist()
         ]
-        fits = yield Reduction(fit, add, name="fit-model").over_items(items)
+        fit = functools.partial(fit_role, rule, len(definitions), max_components, seed)
+        fits = yield Reduction(fit, add, name="fit-model").over_items(roles)
 
     volume = extent.volume if bins.redshift_edges is None else None  # it is not any one slice's
     attrs = replace(description, volume=volume).to_attrs() | {
@@ -150,46 +145,6 @@ def _check(properties: Properties, halo_properties: Labels, seed: int) -> None:
         )
     if seed < 0:
         raise SfhdaskError(f"seed is {seed}. Give a whole number of 0 or more.")
-
-
-def _of_role(filed: Filed, z: int, role: int) -> Filed:
-    kinds = np.arange(Kind.SATELLITES, len(Kind)) if role else np.array([Kind.CENTRALS])
-    return filed[np.isin(filed.blocks["bin"], z * len(Kind) + kinds)]
-
-
-def _fit_role(n_features: int, cells: Cells, most: int, seed: int, item: Any) -> _Fits:
-    z, role, filed, n_galaxies, n_halos = item
-    by_kind = {index % len(Kind): rows for index, rows in filed.read().items()}
-    n_given, nothing = 1 + n_features, np.zeros((filed.width, 0), np.float32)
-    rows = _with_hosts(by_kind.get(role, nothing), n_given)[:-KEY_ROWS]
-    if not rows.shape[1]:
-        raise TooFewGalaxiesError(
-            f"None of the {ROLES[role]} at z = {cells.bins.redshifts[z]:g} has a host whose "
-            "halo_properties are known. Satellites find theirs through host_id and galaxy_id."
-        )
-    fit = learn(rows, n_given, most, seed) | ranges(rows, n_given, cells.bins.mass_edges)
-    fit["n_training"] = np.array(rows.shape[1])
-    if role == Kind.CENTRALS:
-        fit["occupancy"] = occupation.central_occupancy(cells.centres, n_galaxies, n_halos)
-        return {(z, role): fit}
-    fit["occupancy"] = occupation.satellite_occupancy(cells.centres, n_galaxies, n_halos)
-    hosts = _with_hosts(by_kind.get(Kind.HALOS, nothing), n_given)
-    if hosts.shape[1] and Kind.MEMBERS in by_kind:
-        features = hosts[1 : 1 + n_given].T.astype(float)
-        counts = _members(hosts, by_kind[Kind.MEMBERS])
-        fit |= occupation.satellite_counts(cells.centres, fit["occupancy"], features, counts)
-    return {(z, role): fit}
-
-
-def _with_hosts(rows: np.ndarray, n_given: int) -> np.ndarray:
-    """The rows whose halo properties are all known. The others are counted, but teach nothing."""
-    return rows[:, np.isfinite(rows[1 : 1 + n_given]).all(axis=0)]
-
-
-def _members(halos: np.ndarray, members: np.ndarray) -> np.ndarray:
-    keys = np.hstack([halos[-KEY_ROWS:], members[-KEY_ROWS:]])
-    number = np.unique(keys[0] + 1j * keys[1], return_inverse=True)[1]
-    return np.bincount(number[halos.shape[1] :], members[0], len(number))[number[: halos.shape[1]]]
 
 
 def summarise(model: xr.Dataset) -> str:

@@ -16,6 +16,7 @@ _TOLERANCE = 1e-3
 _RIDGE = 1e-4  # of each variable's variance
 _MASS_RIDGE = 0.02**2  # light halos have a few discrete masses, which would each take a component
 _BORROWED_ROWS, _BORROWED_WIDTH = 2, 0.3
+_RARE_ROWS, _POWER = 500, 0.5
 _BALANCING_STEPS = 20
 _LEAST_IN_RANGE = 50
 
@@ -27,7 +28,7 @@ def learn(rows: np.ndarray, n_given: int, most: int, seed: int) -> dict[str, np.
     with np.errstate(invalid="ignore"):
         spread = np.ma.masked_invalid(rows[1:]).std(axis=1).filled(0).astype(float)
     spread = np.where(spread > 0, spread, 0.1)
-    parts = []
+    rows, parts = np.vstack([rows[0] * _emphasis(rows[1]), rows[1:]], dtype=np.float32), []
     for states, members in patterns(rows[1:]):
         # Absent variables stay in as constants, so that one compiled kernel serves every pattern.
         is_present = states == State.PRESENT
@@ -40,6 +41,13 @@ def learn(rows: np.ndarray, n_given: int, most: int, seed: int) -> dict[str, np.
     given = Gaussians(means, covariances).marginal(list(range(n_given)))
     weights = _balanced(weights, given, rows[1 : 1 + n_given].T, rows[0])
     return {"weights": weights, "means": means, "covariances": covariances, "states": states}
+
+
+def _emphasis(log_mass: np.ndarray) -> np.ndarray:
+    """Weights that give rare hosts more components. The model is conditional on mass anyway."""
+    counts, edges = np.histogram(log_mass, np.arange(log_mass.min() - 0.5, log_mass.max() + 0.6, 0.1))
+    near = np.convolve(counts, [0.25, 0.75, 1, 0.75, 0.25], "same")
+    return (np.interp(log_mass, edges[1:] - 0.05, near) + _RARE_ROWS) ** -_POWER
 
 
 def _of_pattern(
@@ -57,8 +65,8 @@ def _of_pattern(
     ridge[0] += _MASS_RIDGE / summary.spread[0] ** 2
     frame = replace(Frame.of(summary, None), ridge=ridge)
     framed, random = frame.rows(rows), np.random.default_rng(seed)
-    count = int(np.clip(n_rows / max(_ROWS_PER_COMPONENT, 10 * least), 1, most))
-    few = sample_of(framed, _FIRST_ROWS, random) if n_rows > _FIRST_ROWS else framed
+    count = int(np.clip(summary.n_rows / max(_ROWS_PER_COMPONENT, 10 * least), 1, most))
+    few = sample_of(framed, _FIRST_ROWS, random) if summary.n_rows > _FIRST_ROWS else framed
     mixture = seeded_starts(few, count, 1, np.ones(frame.size), random)[0]
     for some, steps in (few, _FIRST_STEPS), (framed, _LAST_STEPS):
         rule = Rule(_TOLERANCE, steps, True, least / min(n_rows, some.shape[1]), ridge)

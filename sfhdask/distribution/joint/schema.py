@@ -73,5 +73,4 @@ JOINT = Schema(
     _per_role("fitted_sum", "linear sum over the modelled galaxies", "mass_bin", "property"),
     # How the fit went
     _per_role("n_training", "rows that the mixture was fitted to", dtype="int64"),
-    _per_role("shift", "added to the means, to keep the catalogue's linear total", "property"),
 )

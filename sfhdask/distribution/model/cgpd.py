@@ -19,6 +19,7 @@ from sfhdask.distribution.halos.mass_function import SAME_REDSHIFT, MassFunction
 from sfhdask.distribution.halos.weights import HaloWeights
 from sfhdask.distribution.joint.fitting import fit_joint
 from sfhdask.distribution.joint.schema import ORBIT
+from sfhdask.distribution.lines import power
 from sfhdask.distribution.mocks import drawing
 from sfhdask.distribution.model import lines, of_joint, quenching
 from sfhdask.distribution.model import properties as of_properties
@@ -80,6 +81,7 @@ class CGPD:
     brightness_temperature = lines.brightness_temperature
     shot_noise = lines.shot_noise
     bias = lines.bias
+    power_spectrum = power.power_spectrum
 
     populate = drawing.populate
 

@@ -26,6 +26,8 @@ class InBins:
     low: np.ndarray
     high: np.ndarray
     log_mass: np.ndarray
+    components: np.ndarray
+    """Which of the population's each one is."""
 
     def of_variable(self, i: int) -> tuple[np.ndarray, Normals]:
         """The galaxies of each component that have a value of it, and its distribution."""
@@ -116,6 +118,7 @@ class Occupants:
             np.minimum.reduceat(self.low, starts),
             np.maximum.reduceat(self.high, starts),
             log_mass,
+            kept,
         )
 
 

@@ -48,6 +48,7 @@ def _smoothed(components: Components, z: int) -> Occupants:
         low,
         high,
         log_mass,
+        np.indices(counts.shape)[1],
     )
     weights, deciles = binned.quantiles()
     trends = np.median(local_lines(log_mass, log_mass, weights, deciles)[1], axis=-1)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sfhdask.distribution.binning import HaloBins
+from sfhdask.distribution.halos.interpolation import halos_between
 from sfhdask.distribution.halos.mass_function import SAME_REDSHIFT
 from sfhdask.distribution.occupants.occupants import Occupants, blend
 from sfhdask.distribution.occupants.trends import local_lines
@@ -26,7 +27,9 @@ STEPS = 64
 
 @dataclass(frozen=True)
 class Snapshots:
-    """A redshift's ``place`` counts the snapshots that have halos: 1.5 is between two of them."""
+    """A redshift's ``place`` counts the snapshots that have halos: 1.5 is midway between two of
+    them, in log(1 + z).
+    """
 
     bins: HaloBins
     fitted: np.ndarray
@@ -44,7 +47,7 @@ class Snapshots:
     def place(self, redshift: np.ndarray, remedy: str | None) -> np.ndarray:
         """Given a ``remedy``, refuse any that is outside the fitted range or in a wide gap."""
         known = self.redshifts
-        place = np.interp(redshift, known, np.arange(len(known)))
+        place = np.interp(np.log1p(redshift.clip(known[0])), np.log1p(known), np.arange(len(known)))
         nearest = np.rint(place).astype(int)
         is_snapshot = abs(redshift - known[nearest]) <= SAME_REDSHIFT
         if remedy:
@@ -60,7 +63,8 @@ class Snapshots:
             return self._snapshot(first)
         pairs = zip(self._snapshot(first), self._snapshot(first + 1), strict=True)
         shifts = self._remembered(("shifts", first), functools.partial(self._shifts, first))
-        return [_between(*pair, shift, share) for pair, shift in zip(pairs, shifts, strict=True)]
+        ends = 1 + self.redshifts[first : first + 2]
+        return [_between(*pair, s, share, ends) for pair, s in zip(pairs, shifts, strict=True)]
 
     def _check(self, redshift: np.ndarray, remedy: str) -> None:
         known, edges = self.redshifts, self.bins.redshift_edges
@@ -103,7 +107,7 @@ class Snapshots:
         return shifts
 
 
-def _between(one: Occupants, other: Occupants, shift: np.ndarray, share: float) -> Occupants:
+def _between(one: Occupants, other: Occupants, shift: np.ndarray, share: float, ends: np.ndarray) -> Occupants:
     pair, shares = (one, other), np.array([1 - share, share])
     # A snapshot has no say on masses that it never saw, unless the other saw none either.
     ranges = np.array([part.mass_range for part in pair])
@@ -111,30 +115,10 @@ def _between(one: Occupants, other: Occupants, shift: np.ndarray, share: float) 
     weights = shares[:, None] * (has_seen | ~has_seen.any(axis=0))
     moved = one.moved(share * shift), other.moved((share - 1) * shift)
     blended = blend(moved, weights / weights.sum(axis=0))
-    n_halos = _abundance(one.masses, one.n_halos, other.n_halos, share)
+    n_halos = halos_between(one.masses, one.n_halos, other.n_halos, share, ends)
     return replace(
         blended,
         mass_range=(ranges[:, 0].min(), ranges[:, 1].max()),
         n_halos=n_halos,
         n_galaxies=n_halos * blended.occupancy,
     )
-
-
-def _abundance(masses: np.ndarray, one: np.ndarray, other: np.ndarray, share: float) -> np.ndarray:
-    """Halos in each cell, if the nth most massive grows steadily from one count to the other."""
-    if not (one.any() and other.any()):
-        return (1 - share) * one + share * other
-    step = masses[1] - masses[0]
-    edges = np.append(masses - step / 2, masses[-1] + step / 2)[::-1]
-    ranks, heights = [], []
-    for counts in one[::-1], other[::-1]:
-        cells, above = np.flatnonzero(counts), np.append(0, counts.cumsum())
-        ends = np.column_stack([cells, cells + 1]).ravel()
-        ranks.append(above[ends] * np.tile([1 + 1e-12, 1], len(cells)))
-        heights.append(edges[ends])
-    total = one.sum() ** (1 - share) * other.sum() ** share
-    every = np.unique(np.concatenate([*ranks, [total]]).clip(max=total))
-    height = np.dot(
-        [1 - share, share], [np.interp(every, *p) for p in zip(ranks, heights, strict=True)]
-    )
-    return np.diff(np.interp(-edges, -height, every))[::-1]
