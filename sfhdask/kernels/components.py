@@ -1,5 +1,7 @@
 """Moments and projections of normalised histories, straight from the stored values."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from sfhdask.kernels.compiler import (
@@ -88,26 +90,33 @@ def normalise(values: np.ndarray, start: int, dt: np.ndarray, how: int, block: n
 
 
 def history_moments(
-    values: np.ndarray, rows: np.ndarray, weights: np.ndarray | None, dt: np.ndarray, how: int
+    values: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray | None,
+    groups: Sequence[np.ndarray | slice],
+    dt: np.ndarray,
+    how: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Of some rows of float32 values: their counts, mean and centred sum of products.
+    """For each group among some rows of float32 values: its counts, mean and centred products.
 
     The counts are the weights of the usable, empty and invalid rows, and the number of usable ones.
     """
-    n_steps = len(dt)
+    n_steps, size, dt = len(dt), len(groups), dt.astype(np.float32)
     padded = -(-n_steps // _SIDE) * _SIDE
-    counts, mean, scatter = np.zeros(4), np.zeros(padded), np.zeros((padded, padded))
+    counts, mean = np.zeros((size, 4)), np.zeros((size, padded))
+    scatter = np.zeros((size, padded, padded))
     # Rows of the tile are one vector too long, or they would all compete for the same cache sets.
     tile = aligned_zeros(padded, min(_TILE, -(-len(rows) // LANES) * LANES) + LANES)
     picked, block = aligned_zeros(LANES, n_steps), aligned_zeros(n_steps, LANES)
     scratch = picked, block, tile, aligned_zeros(_TILE), np.zeros(padded)
-    in_lanes = np.zeros(len(rows) + LANES, np.float32)
-    in_lanes[: len(rows)] = 1 if weights is None else weights
-    _history_moments(
-        values, rows, in_lanes, dt.astype(np.float32), how, *scratch, counts, mean, scatter
-    )
-    upper = np.triu(scatter[:n_steps, :n_steps])
-    return counts, mean[:n_steps], upper + np.triu(upper, 1).T
+    for group, *found in zip(groups, counts, mean, scatter, strict=True):
+        own = rows[group]
+        in_lanes = np.zeros(len(own) + LANES, np.float32)
+        in_lanes[: len(own)] = 1 if weights is None else weights[group]
+        _history_moments(values, own, in_lanes, dt, how, *scratch, *found)
+    scatter = scatter[:, :n_steps, :n_steps]
+    is_lower = np.tri(n_steps, k=-1, dtype=bool)
+    return counts, mean[:, :n_steps], np.where(is_lower, scatter.swapaxes(1, 2), scatter)
 
 
 @kernel

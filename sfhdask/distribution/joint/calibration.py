@@ -1,11 +1,12 @@
-"""Adjust a fitted mixture so that the catalogue's own halos give back its histograms and totals.
+"""Adjust a fitted mixture so that the catalogue's own halos give back what its census measured.
 
 EM weighs all that a galaxy has at once, and leaves wiggles of ten per cent in any one property's
-function. So the weights, means and widths of the components take the smallest steps, in units of
-their own sampling errors, that remove those. The model stays a Gaussian mixture.
+function. So the components take the smallest steps, in units of their own sampling errors, that
+remove those. The model stays a Gaussian mixture.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr
@@ -15,8 +16,9 @@ from sfhdask.distribution.joint.census import VALUES
 from sfhdask.distribution.occupants.occupants import InBins
 from sfhdask.distribution.properties import State
 
-_STEPS = 4
-_SLACK = 0.1  # the variance that a bin's count is allowed, over that of Poisson noise
+_STEPS = 5
+_SLACK = 0.02  # the variance that a bin's count is allowed, over that of Poisson noise
+_SLACK_OF_SUMS = 0.1
 _CLOSE_ENOUGH = 0.005
 _LONGEST_STEP = 0.3
 _MOST_SHIFT = 0.3  # dex
@@ -24,91 +26,162 @@ _MOST_SHIFT = 0.3  # dex
 Fit = dict[str, np.ndarray]
 
 
+@dataclass(frozen=True)
+class Measured:
+    """Of one logged property: its histogram on ``VALUES``, and its sums by host mass bin."""
+
+    histogram: np.ndarray
+    sums: np.ndarray
+    square_sums: np.ndarray
+
+
+@dataclass(frozen=True)
+class Quenched:
+    """The histogram of stellar mass among the galaxies whose log10 sSFR is at most ``limit``."""
+
+    histogram: np.ndarray
+    limit: float
+    stellar_mass: int
+    sfr: int
+
+
+@dataclass(frozen=True)
+class _Target:
+    """Some statistics of one variable, and what one galaxy of each ``_Pairs`` adds to them."""
+
+    variable: int
+    wanted: np.ndarray
+    allowed: np.ndarray
+    terms: np.ndarray
+    """That, and its derivatives with respect to the mean and the sigma: (3, pair, statistic)."""
+
+
+class _Pairs:
+    """Each component of each bin that has galaxies. Variables are counted from host mass."""
+
+    def __init__(self, binned: InBins) -> None:
+        self._binned, self._used = binned, binned.counts > 0
+        self.bins, self.components = np.nonzero(self._used)[0], binned.components[self._used]
+        self.counts = binned.counts[self._used]
+
+    def has(self, i: int) -> np.ndarray:
+        return self._binned.states[self._used][:, i - 1] == State.PRESENT
+
+    def normals(self, i: int) -> Normals:
+        own = self._binned.of_variable(i - 1)[1]
+        fields = np.broadcast_arrays(own.mean, own.sigma, own.low, own.high)
+        return Normals(*(values[self._used] for values in fields))
+
+    def covariance(self, i: int, j: int) -> np.ndarray:
+        return self._binned.covariances[..., i - 1, j - 1][self._used]
+
+
 def calibrate(
     fit: Fit,
     in_bins: Callable[[Fit], InBins],
-    histograms: Mapping[int, np.ndarray],
-    totals: Mapping[int, float],
+    measured: Mapping[int, Measured],
+    quenched: Quenched | None,
 ) -> None:
     """Change ``fit`` in place. The keys index its logged properties among all its variables."""
-    if not histograms:
+    if not measured:
         return
     for _ in range(_STEPS):
-        _step(fit, in_bins(fit), histograms, totals)
-    binned = in_bins(fit)
-    for i, total in totals.items():
-        counts, normals = _in_use(binned, i)[2:]
-        if total > 0:
-            shift = normals.shift_to(counts, np.array(total), _MOST_SHIFT)
+        binned = in_bins(fit)
+        pairs = _Pairs(binned)
+        _step(fit, binned, pairs, list(measured), _targets(pairs, measured, quenched))
+    pairs = _Pairs(in_bins(fit))
+    for i, one in measured.items():
+        if (total := one.sums.sum()) > 0:
+            shift = pairs.normals(i).shift_to(pairs.counts * pairs.has(i), total, _MOST_SHIFT)
             fit["means"][:, i] += shift * (fit["states"][:, i] == State.PRESENT)
 
 
+def _targets(
+    pairs: _Pairs, measured: Mapping[int, Measured], quenched: Quenched | None
+) -> Iterator[_Target]:
+    for i, one in measured.items():
+        if not len(filled := np.flatnonzero(one.histogram)):
+            continue
+        normals, span = pairs.normals(i), slice(max(filled[0] - 1, 0), filled[-1] + 2)
+        edges = VALUES.edges[span.start : span.stop + 1]
+        deviates = (edges - normals.mean[:, None]) / normals.sigma[:, None]
+        density = np.exp(-(deviates**2) / 2) / (np.sqrt(2 * np.pi) * normals.sigma[:, None])
+        terms = np.diff([ndtr(deviates), -density, -density * deviates]) * pairs.has(i)[:, None]
+        counts = one.histogram[span]
+        allowed = np.sqrt(1 + _SLACK * counts + (_CLOSE_ENOUGH * counts) ** 2)
+        yield _Target(i, counts, allowed, terms)
+        if quenched and i == quenched.stellar_mass:
+            share = _quenched_share(pairs, quenched, (deviates[:, 1:] + deviates[:, :-1]) / 2)
+            yield _Target(i, quenched.histogram[span], allowed, terms * share)
+
+        mean = normals.linear_moment(1, clip=True) * pairs.has(i)
+        terms = np.array([mean, LN10 * mean, LN10**2 * normals.sigma * mean])[..., None]
+        yield _Target(
+            i, one.sums.sum(keepdims=True), _CLOSE_ENOUGH * one.sums.sum(keepdims=True), terms
+        )
+        terms = terms * (pairs.bins[:, None] == np.arange(len(one.sums)))
+        # A sum that rests on a few galaxies says little, however small it happens to be.
+        counts = np.bincount(pairs.bins, pairs.counts * pairs.has(i), len(one.sums))
+        chance = ratio((pairs.counts @ terms[0]) ** 2, counts, otherwise=0)
+        variance = _SLACK_OF_SUMS * (one.square_sums + chance) + (_CLOSE_ENOUGH * one.sums) ** 2
+        yield _Target(i, one.sums, np.where(variance > 0, np.sqrt(variance), np.inf), terms)
+
+
+def _quenched_share(pairs: _Pairs, quenched: Quenched, deviates: np.ndarray) -> np.ndarray:
+    """On (pair, value), for stellar masses this many of their sigmas from the mean."""
+    stars, sfr = pairs.normals(quenched.stellar_mass), pairs.normals(quenched.sfr)
+    along = pairs.covariance(quenched.stellar_mass, quenched.sfr) / stars.sigma
+    typical = (sfr.mean - stars.mean)[:, None] + (along - stars.sigma)[:, None] * deviates
+    scatter = np.sqrt(np.maximum(sfr.sigma**2 - along**2, 1e-12))[:, None]
+    return np.where(pairs.has(quenched.sfr)[:, None], ndtr((quenched.limit - typical) / scatter), 1)
+
+
 def _step(
-    fit: Fit, binned: InBins, histograms: Mapping[int, np.ndarray], totals: Mapping[int, float]
+    fit: Fit, binned: InBins, pairs: _Pairs, chosen: list[int], targets: Iterator[_Target]
 ) -> None:
-    """One of Gauss and Newton, for log weights, and each property's means and log widths."""
+    """One of Gauss and Newton.
+
+    A component has a log weight and a place in host mass, and for each of the ``chosen`` variables
+    a level, a slope with host mass and a log width.
+    """
     covariances, count = fit["covariances"], len(fit["weights"])
+    reach = np.sqrt(covariances[:, 0, 0])
     slopes = covariances[:, 0] / covariances[:, :1, 0]
     widths = np.sqrt(np.maximum(covariances.diagonal(0, 1, 2) - slopes * covariances[:, 0], 0))
-    shares = np.zeros((len(binned.counts), count))
-    np.put_along_axis(shares, binned.components, binned.counts, 1)
-    shares = ratio(shares, shares.sum(axis=1, keepdims=True), otherwise=0)
-    misfits, gradients = [], []
-    for number, (i, histogram) in enumerate(histograms.items()):
-        bins, components, counts, normals = _in_use(binned, i)
-        wanted, allowed, terms = _statistics(normals, histogram, totals[i])
-        value, by_mean, by_sigma = terms * counts[:, None] / allowed
-        of_component, of_bin = np.eye(count)[components].T, np.eye(len(shares))[bins].T
-        width = widths[components, i, None]
-        gradient = np.zeros((1 + 2 * len(histograms), count, len(wanted)))
-        gradient[0] = of_component @ value - shares.T @ (of_bin @ value)
-        gradient[1 + 2 * number] = of_component @ (by_mean * width)
-        gradient[2 + 2 * number] = of_component @ (by_sigma * width**2 / normals.sigma[:, None])
-        misfits.append(wanted / allowed - value.sum(axis=0))
-        gradients.append(gradient)
+    k, of_bin = pairs.components, np.eye(len(binned.counts))[:, pairs.bins]
+    offsets = ((binned.log_mass[pairs.bins] - fit["means"][k, 0]) / reach[k]).clip(-4, 4)
+    summing = np.eye(count)[:, k] * np.array([np.ones(len(k)), offsets])[:, None]
+    shares = pairs.counts / (of_bin @ pairs.counts)[pairs.bins]
 
+    misfits, gradients = [], []
+    for target in targets:
+        value, by_mean, by_sigma = target.terms * pairs.counts[:, None] / target.allowed
+        width, sigma = widths[k, target.variable, None], pairs.normals(target.variable).sigma
+        own = 2 + 3 * chosen.index(target.variable)
+        gradient = np.zeros((2 + 3 * len(chosen), count, len(target.wanted)))
+        # A bin's number of galaxies is fixed, so what one component gains the others lose.
+        gradient[:2] = summing @ (value - shares[:, None] * (of_bin @ value)[pairs.bins])
+        gradient[own : own + 2] = summing @ (by_mean * width)
+        gradient[own + 2] = summing[0] @ (by_sigma * width**2 / sigma[:, None])
+        misfits.append(target.wanted / target.allowed - value.sum(axis=0))
+        gradients.append(gradient)
+    if not misfits:
+        return
     errors = (fit["weights"] * fit["n_training"] + 5)[:, None] ** -0.5
     scaled = (np.concatenate(gradients, axis=-1) * errors).reshape(-1, sum(map(len, misfits)))
     dual = np.linalg.solve(scaled.T @ scaled + np.eye(scaled.shape[1]), np.concatenate(misfits))
     step = ((scaled @ dual).reshape(-1, count) * errors.T).clip(-_LONGEST_STEP, _LONGEST_STEP)
 
-    chosen, weights = list(histograms), fit["weights"] * np.exp(step[0])
-    fit["weights"] = weights / weights.sum()
-    fit["means"][:, chosen] += step[1::2].T * widths[:, chosen]
-    # Stretch the scatter about each component's trend with host mass, and not the trend.
-    stretch, factors = np.tile(np.eye(widths.shape[1]), (count, 1, 1)), np.exp(step[2::2].T)
-    stretch[:, chosen, chosen], stretch[:, chosen, 0] = factors, (1 - factors) * slopes[:, chosen]
-    fit["covariances"] = stretch @ covariances @ stretch.mT
-
-
-def _in_use(binned: InBins, i: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, Normals]:
-    """For each component of each bin that has the variable: its bin, index, count and values."""
-    counts, normals = binned.of_variable(i - 1)  # host mass is no longer a variable
-    used = counts > 0
-    fields = np.broadcast_arrays(normals.mean, normals.sigma, normals.low, normals.high)
-    flat = Normals(*(values[used] for values in fields))
-    return np.nonzero(used)[0], binned.components[used], counts[used], flat
-
-
-def _statistics(
-    normals: Normals, histogram: np.ndarray, total: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The catalogue's counts and total, and the errors allowed in them.
-
-    The third array holds what one galaxy of each component adds to them, and the derivatives of
-    that with respect to its mean and its sigma.
-    """
-    filled = np.flatnonzero(histogram)
-    first, stop = (filled[0], filled[-1] + 1) if len(filled) else (0, 0)
-    deviates = (VALUES.edges[first : stop + 1] - normals.mean[:, None]) / normals.sigma[:, None]
-    density = np.exp(-(deviates**2) / 2) / (np.sqrt(2 * np.pi) * normals.sigma[:, None])
-    terms = np.diff([ndtr(deviates), -density, -density * deviates])
-    mean = normals.linear_moment(1, clip=True)
-    of_total = np.array([mean, LN10 * mean, LN10**2 * normals.sigma * mean])
-    counts = histogram[first:stop]
-    allowed = np.sqrt(1 + _SLACK * counts + (_CLOSE_ENOUGH * counts) ** 2)
-    return (
-        np.append(counts, total),
-        np.append(allowed, _CLOSE_ENOUGH * total or 1),
-        np.dstack([terms, of_total]),
+    weights, (levels, tilts, stretches) = (
+        fit["weights"] * np.exp(step[0]),
+        (step[i::3].T for i in (2, 3, 4)),
     )
+    fit["weights"] = weights / weights.sum()
+    fit["means"] += slopes * (step[1] * reach)[:, None]
+    fit["means"][:, chosen] += levels * widths[:, chosen]
+    change, factors = np.tile(np.eye(widths.shape[1]), (count, 1, 1)), np.exp(stretches)
+    change[:, chosen, chosen] = factors
+    change[:, chosen, 0] = (1 - factors) * slopes[:, chosen] + tilts * widths[:, chosen] / reach[
+        :, None
+    ]
+    fit["covariances"] = change @ covariances @ change.mT

@@ -9,11 +9,12 @@ from dask.delayed import Delayed
 
 from sfhdask.catalog.halo_counts import BINS_PER_DEX, FINE_CENTRES, HaloCounts, fine_bin
 from sfhdask.catalog.sample import Sample
-from sfhdask.compute.bins import Bins, count_pairs
+from sfhdask.compute.bins import Bins, count_pairs, log10
 from sfhdask.compute.reduction import Chunk, Reduction, add
 from sfhdask.distribution.binning import HaloBins
 from sfhdask.distribution.joint.schema import CELLS_PER_DEX, HOST_MASS, ROLES
 from sfhdask.distribution.mixtures.rows import Fate, Placed, RowRule
+from sfhdask.distribution.properties import Properties
 from sfhdask.kernels.binning import add_powers
 
 VALUES = Bins(-30, 50, 0.1)
@@ -60,13 +61,18 @@ def take_census(columns: dict[str, Any], sample: Sample, rule: RowRule) -> Delay
     """Lazily, the ``fates`` of the rows, and their ``sums`` on (redshift, kind, cell, column).
 
     The kinds are the roles, the rows in the bins that are not modelled, and those in no bin. The
-    columns are the properties, then the galaxies by their weights, then the rows. Each
-    redshift index with rows has ``histograms``, on (logged property, role, value).
+    columns are the properties, and then the galaxies by their weights. Each redshift index with
+    rows has ``histograms``, on (logged property, role, value). Given an sSFR, the
+    stellar masses of the quenched galaxies follow the properties.
     """
     chunk = functools.partial(_census, rule)
     return Reduction(chunk, add, name="census", picks_rows=True).over_galaxies(
         columns, sample=sample
     )
+
+
+def has_ssfr(properties: Properties) -> bool:
+    return {"stellar_mass", "sfr"} <= set(np.compress(properties.logged, properties.names))
 
 
 def _census(rule: RowRule, chunk: Chunk) -> dict[str, Any]:
@@ -79,13 +85,16 @@ def _census(rule: RowRule, chunk: Chunk) -> dict[str, Any]:
     def summed(values: np.ndarray) -> np.ndarray:
         powers = np.zeros((np.prod(shape), 2))
         add_powers(place, placed.weights, np.ascontiguousarray(values, np.float64), powers)
-        return powers[:, 0]
+        return powers
 
     sums = [summed(rule.properties.counted(name, chunk[name])) for name in rule.properties.names]
-    sums += [summed(np.ones(len(place))), np.bincount(place, minlength=np.prod(shape))]
+    sums.append(summed(np.ones(len(place))))
+    powers = np.stack(sums, axis=-1).reshape(*shape, 2, -1)[1:]
     return {
         "fates": np.bincount(placed.fates, minlength=len(Fate)),
-        "sums": np.stack(sums, axis=-1).reshape(*shape, -1)[1:],
+        "rows": np.bincount(place, minlength=np.prod(shape)).reshape(shape)[1:],
+        "sums": powers[..., 0, :],
+        "square_sums": powers[..., 1, :],
         "histograms": _histograms(rule, chunk, placed),
     }
 
@@ -103,5 +112,10 @@ def _histograms(rule: RowRule, chunk: Chunk, placed: Placed) -> dict[int, np.nda
         values = rule.properties.fitted(name, chunk[name])
         values[values < VALUES.low] = np.nan
         counts.append(count_pairs(kinds, kind, VALUES, values, placed.weights))
+    if has_ssfr(rule.properties):
+        stars = chunk["stellar_mass"]
+        limits = rule.selection.lowest_ssfr(rule.bins.redshifts).astype(np.float32)
+        kind[(chunk["sfr"] > stars * limits[placed.redshift_index]) | ~(stars > 0)] = np.nan
+        counts.append(count_pairs(kinds, kind, VALUES, log10(stars), placed.weights))
     by_redshift = np.split(np.array(counts), last + 1 - first, axis=1)
     return dict(enumerate(by_redshift, int(first)))

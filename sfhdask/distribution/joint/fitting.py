@@ -70,7 +70,7 @@ def fit_joint(
     redshift_edges
         Slices of a light cone.
     max_components
-        For each redshift, role and pattern of zeros, which has one for every 150 rows.
+        For each redshift, role and pattern of zeros, which gets fewer if it has few rows.
     training_rows
         About the most galaxies of one role that EM sees in 0.2 dex of host mass, at one redshift.
         Numbers and totals always come from every row.
@@ -87,7 +87,10 @@ def fit_joint(
     extent = yield from sample.extent()
     located = {name: column(galaxies, name) for name in ("redshift", HOST_MASS, "is_central")}
     bins = yield from HaloBins.covering(located, None, redshift_edges)
-    cells, rule = Cells(bins), RowRule(bins, Selection(), chosen, takes_any_value=True)
+    cells, rule = (
+        Cells(bins),
+        RowRule(bins, Selection(cosmology=description.cosmology), chosen, takes_any_value=True),
+    )
     region = {} if extent.inside is None else {halos.INSIDE: extent.inside}
     counts = halos.by_redshift_index(extent.halos, bins)
     counts = counts or (yield from halos.count_halos(sample, region, bins))
@@ -97,13 +100,13 @@ def fit_joint(
     n_halos, columns = cells.halos(counts, rule), rule.columns(galaxies) | located | region
 
     census = yield take_census(columns, sample, rule)
-    fates, sums = counted_fates(census["fates"]), census["sums"]
+    fates = counted_fates(census["fates"])
     if fates["fitted"] < _LEAST_GALAXIES:
         raise TooFewGalaxiesError(
             f"A model needs {_LEAST_GALAXIES} galaxies with a host halo, and there are "
             f"{listed(fates) or 'none'}. Give a larger sample."
         )
-    rows = np.concatenate([sums[:, : len(ROLES), :, -1], n_halos[:, None]], axis=1)
+    rows = np.concatenate([census["rows"][:, : len(ROLES)], n_halos[:, None]], axis=1)
     orbit, of_hosts = yield from host_columns(sample)
     training = Training(
         rule, definitions, orbit, description.box_size, chances(rows, cells, training_rows), seed
@@ -127,7 +130,7 @@ def fit_joint(
         "rows": fates,
         "fit_options": options,
     }
-    result = gather(fits, sums, n_halos, training) | history_basis(galaxies, chosen)
+    result = gather(fits, census["sums"], n_halos, training) | history_basis(galaxies, chosen)
     if extent.unknown:
         attrs["no_halos"] = extent.unknown
     donors = yield from history_donors(galaxies, chosen.names, sample=sample, seed=seed)

@@ -10,13 +10,13 @@ from sfhdask.distribution.mixtures.frame import Frame, Summary
 from sfhdask.distribution.mixtures.search import sample_of, seeded_starts
 from sfhdask.distribution.properties import State, patterns
 
-_ROWS_PER_COMPONENT = 150
+_GROWTH = 0.4  # components, over the square root of the rows
 _FIRST_ROWS, _FIRST_STEPS, _LAST_STEPS = 2**13, 24, 24
 _TOLERANCE = 1e-3
 _RIDGE = 1e-4  # of each variable's variance
 _MASS_RIDGE = 0.02**2  # light halos have a few discrete masses, which would each take a component
 _BORROWED_ROWS, _BORROWED_WIDTH = 2, 0.3
-_RARE_ROWS, _POWER = 500, 0.5
+_RARE_ROWS, _POWER = 100, 0.5
 _BALANCING_STEPS = 20
 _LEAST_IN_RANGE = 50
 
@@ -45,7 +45,9 @@ def learn(rows: np.ndarray, n_given: int, most: int, seed: int) -> dict[str, np.
 
 def _emphasis(log_mass: np.ndarray) -> np.ndarray:
     """Weights that give rare hosts more components. The model is conditional on mass anyway."""
-    counts, edges = np.histogram(log_mass, np.arange(log_mass.min() - 0.5, log_mass.max() + 0.6, 0.1))
+    counts, edges = np.histogram(
+        log_mass, np.arange(log_mass.min() - 0.5, log_mass.max() + 0.6, 0.1)
+    )
     near = np.convolve(counts, [0.25, 0.75, 1, 0.75, 0.25], "same")
     return (np.interp(log_mass, edges[1:] - 0.05, near) + _RARE_ROWS) ** -_POWER
 
@@ -65,7 +67,7 @@ def _of_pattern(
     ridge[0] += _MASS_RIDGE / summary.spread[0] ** 2
     frame = replace(Frame.of(summary, None), ridge=ridge)
     framed, random = frame.rows(rows), np.random.default_rng(seed)
-    count = int(np.clip(summary.n_rows / max(_ROWS_PER_COMPONENT, 10 * least), 1, most))
+    count = int(np.clip(min(_GROWTH * summary.n_rows**0.5, n_rows / (4 * least)), 1, most))
     few = sample_of(framed, _FIRST_ROWS, random) if summary.n_rows > _FIRST_ROWS else framed
     mixture = seeded_starts(few, count, 1, np.ones(frame.size), random)[0]
     for some, steps in (few, _FIRST_STEPS), (framed, _LAST_STEPS):

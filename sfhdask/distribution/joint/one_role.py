@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from sfhdask.distribution.joint import occupation
-from sfhdask.distribution.joint.calibration import Fit, calibrate
-from sfhdask.distribution.joint.census import Cells
+from sfhdask.distribution.joint.calibration import Fit, Measured, Quenched, calibrate
+from sfhdask.distribution.joint.census import Cells, has_ssfr
 from sfhdask.distribution.joint.learning import learn, ranges
 from sfhdask.distribution.joint.schema import ROLES
 from sfhdask.distribution.joint.training import KEY_ROWS, Kind
@@ -26,6 +26,7 @@ class Role:
     index: int
     filed: Filed
     sums: np.ndarray
+    square_sums: np.ndarray
     histograms: np.ndarray
     n_halos: np.ndarray
 
@@ -36,7 +37,8 @@ class Role:
         kinds = np.arange(Kind.SATELLITES, len(Kind)) if index else np.array([Kind.CENTRALS])
         own = filed[np.isin(filed.blocks["bin"], z * len(Kind) + kinds)]
         histograms = census["histograms"].get(z, np.zeros((0, len(ROLES))))[:, index]
-        return cls(z, index, own, census["sums"][z, index], histograms, n_halos[z])
+        sums = (census[name][z, index] for name in ("sums", "square_sums"))
+        return cls(z, index, own, *sums, histograms, n_halos[z])
 
 
 def fit_role(
@@ -54,7 +56,7 @@ def fit_role(
             "whose halo_properties are known. Satellites find theirs through host_id and galaxy_id."
         )
     rows, masses, edges = galaxies[:-KEY_ROWS], Cells(rule.bins).centres, rule.bins.mass_edges
-    is_central, n_galaxies = role.index == Kind.CENTRALS, role.sums[:, -2]
+    is_central, n_galaxies = role.index == Kind.CENTRALS, role.sums[:, -1]
     mean = occupation.central_occupancy if is_central else occupation.satellite_occupancy
     fit = learn(rows, n_given, most, seed) | ranges(rows, n_given, edges)
     fit |= {
@@ -71,10 +73,23 @@ def fit_role(
     def in_bins(fit: Fit) -> InBins:
         return conditioned(fit, ROLES[role.index], masses, edges, role.n_halos).in_bins(edges)
 
-    logged = np.flatnonzero(rule.properties.logged).tolist()
-    histograms = {n_given + i: counts for i, counts in zip(logged, role.histograms, strict=True)}
-    calibrate(fit, in_bins, histograms, {n_given + i: role.sums[:, i].sum() for i in logged})
+    calibrate(fit, in_bins, *_measured(rule, role, n_given))
     return {(role.z, role.index): fit}
+
+
+def _measured(rule: RowRule, role: Role, first: int) -> tuple[dict[int, Measured], Quenched | None]:
+    """``first`` is the place of the first property among the variables."""
+    sums = [Cells(rule.bins).by_bin(values, 0).T for values in (role.sums, role.square_sums)]
+    logged = np.flatnonzero(rule.properties.logged).tolist()
+    measured = {
+        first + i: Measured(role.histograms[n], sums[0][i], sums[1][i])
+        for n, i in enumerate(logged)
+    }
+    if not has_ssfr(rule.properties):
+        return measured, None
+    limit = np.log10(rule.selection.lowest_ssfr(rule.bins.redshifts[role.z]))
+    pair = (first + rule.properties.names.index(name) for name in ("stellar_mass", "sfr"))
+    return measured, Quenched(role.histograms[-1], float(limit), *pair)
 
 
 def _members(halos: np.ndarray, members: np.ndarray) -> np.ndarray:

@@ -43,10 +43,10 @@ def gather(
         "variable": np.array(training.variables),
         "mass_cell": cells.centres,
         "n_halos": n_halos,
-        "fitted_sum": binned[:, roles, :, :-2],
-        "remainder_sum": binned[:, -2, :, :-2],
-        "remainder_count": binned[:, -2, :, -2],
-        "unbinned_sum": binned[:, -1, :, :-2].sum(axis=1),
-        "unbinned_count": binned[:, -1, :, -2].sum(axis=1),
+        "fitted_sum": binned[:, roles, :, :-1],
+        "remainder_sum": binned[:, -2, :, :-1],
+        "remainder_count": binned[:, -2, :, -1],
+        "unbinned_sum": binned[:, -1, :, :-1].sum(axis=1),
+        "unbinned_count": binned[:, -1, :, -1].sum(axis=1),
     }
     return result | (rule.reweighting.variables if rule.reweighting else {})

@@ -14,7 +14,9 @@ def joint_occupants(joint: Mapping[str, np.ndarray], z: int) -> list[Occupants]:
     masses, edges = joint["mass_cell"], np.append(joint["mass_low"], joint["mass_high"][-1])
     names = [name for name in joint if JOINT[name].dims[:2] == ("redshift", "role")]
     return [
-        conditioned({name: joint[name][z, r] for name in names}, role, masses, edges, joint["n_halos"][z])
+        conditioned(
+            {name: joint[name][z, r] for name in names}, role, masses, edges, joint["n_halos"][z]
+        )
         for r, role in enumerate(joint["role"].tolist())
     ]
 

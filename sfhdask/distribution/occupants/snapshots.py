@@ -107,7 +107,9 @@ class Snapshots:
         return shifts
 
 
-def _between(one: Occupants, other: Occupants, shift: np.ndarray, share: float, ends: np.ndarray) -> Occupants:
+def _between(
+    one: Occupants, other: Occupants, shift: np.ndarray, share: float, ends: np.ndarray
+) -> Occupants:
     pair, shares = (one, other), np.array([1 - share, share])
     # A snapshot has no say on masses that it never saw, unless the other saw none either.
     ranges = np.array([part.mass_range for part in pair])
