@@ -27,6 +27,7 @@ def main():
             "`measure_histories`, ten times the size": (sfhdask.measure_histories, large),
             "`sfr_power_spectrum`": (sfhdask.sfr_power_spectrum, large),
             "`fit_lognormal`": (sfhdask.fit_lognormal, large),
+            "`lognormal_ranges`, with its fit": (sfhdask.lognormal_ranges, small),
         }
         rates = {
             name: histories.sizes["galaxy"] / best_time(lambda: function(histories))[0]  # noqa: B023

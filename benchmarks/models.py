@@ -49,9 +49,11 @@ def compare(model):
     free_seconds, free_d2 = best_time(lambda: with_curve_fit(few, model, False), repeats=1)
     d2 = sfhdask.fit_model(small, model).d2.to_numpy()
     rate = large.sizes["galaxy"] / best_time(lambda: sfhdask.fit_model(large, model))[0]
+    lognormal_rate = large.sizes["galaxy"] / best_time(lambda: sfhdask.fit_lognormal(large))[0]
     return [
         model.name,
         f"{rate:,.0f}",
+        f"{lognormal_rate / rate:.1f}x",
         f"{rate * bounded_seconds / len(peer_d2):,.0f}x",
         f"{rate * free_seconds / len(free_d2):,.0f}x",
         f"{np.mean(d2 <= 1.01 * peer_d2 + 1e-6):.1%}",
@@ -66,6 +68,7 @@ def main():
         [
             "Model",
             "Galaxies/s",
+            "Cost over the lognormal's",
             "Against `curve_fit`",
             "Against it without bounds",
             "As good as it",

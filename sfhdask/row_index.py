@@ -36,7 +36,7 @@ class RowIndex(PandasIndex):
 
     def isel(self, indexers: Mapping[Any, Any]) -> Self | None:
         subset = super().isel(indexers)
-        return subset and self._counting(len(subset.index), self.dim)
+        return None if subset is None else self._counting(len(subset.index), self.dim)
 
     def roll(self, shifts: Mapping[Any, int]) -> Self:
         return self

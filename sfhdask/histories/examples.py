@@ -155,7 +155,7 @@ def _columns(histories: xr.Dataset, history: str) -> dict[str, xr.DataArray]:
 
 
 def _can_be_fitted(sfr: np.ndarray) -> np.ndarray:
-    return ((sfr >= 0) & (sfr < np.inf)).all(axis=1) & sfr.any(axis=1)
+    return np.asarray(((sfr >= 0) & (sfr < np.inf)).all(axis=1) & sfr.any(axis=1))
 
 
 def _with_fits(
@@ -170,7 +170,7 @@ def _with_fits(
     sfr, years = galaxies["sfr"].astype(np.float64), grid.dt * YEARS_PER_GYR
     few, formed = HISTORIES.dataset(grid.coords), np.cumsum(sfr * years, axis=1)
     few["sfr_full"] = (GALAXY, "time"), sfr
-    found: dict[str, dict[str, Any]] = {}
+    found: dict[str, dict[Any, Any]] = {}
     for name in [models] if isinstance(models, str) else models:
         model = Lognormal(soft_prior) if name == "lognormal" else named_model(name)
         fit = fit_histories(few, model, history="full", weighted=weighted)

@@ -7,6 +7,7 @@ import xarray as xr
 
 from sfhdask.catalog.schema import Galaxies
 from sfhdask.catalog.time_grid import YEARS_PER_GYR, TimeGrid
+from sfhdask.compute.jackknife import spread_of
 from sfhdask.compute.passes import Passes
 from sfhdask.histories.lognormal import fit_lognormal
 from sfhdask.histories.pca import PCA, fit_pca
@@ -27,5 +28,11 @@ def fit_mean_histories(shares: np.ndarray, grid: TimeGrid) -> dict[str, np.ndarr
 def pca_with_mean_peak(histories: Galaxies, **options: Any) -> Passes[xr.Dataset]:
     """``fit_pca``, with the peak time of the lognormal fit to its mean history."""
     pca = yield from fit_pca.passes(histories, **options)
-    fit = fit_mean_histories(pca["mean_history"].to_numpy(), TimeGrid.of(pca))
-    return pca.assign(mean_t_peak=PCA["mean_t_peak"].wrap(fit["t_peak"]))
+    return pca.assign(PCA.dataset(mean_peak(pca)))
+
+
+def mean_peak(pca: xr.Dataset) -> dict[str, float]:
+    """That peak time, and its uncertainty if the PCA has replicates."""
+    shares = np.vstack([pca["mean_history"], pca.get("mean_replicates", np.nan * pca["time"])])
+    t_peak = fit_mean_histories(shares, TimeGrid.of(pca))["t_peak"].astype(float)
+    return {"mean_t_peak": t_peak[0], "mean_t_peak_uncertainty": spread_of(t_peak[1:])}

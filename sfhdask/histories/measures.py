@@ -100,7 +100,7 @@ def measure_histories(
 
     Examples
     --------
-    >>> measures = sfhdask.measure_histories(histories)
+    >>> measures = sfhdask.measure_histories(histories).compute()
     >>> bool(measures["t10"].median() < measures["t50"].median())
     True
     """
