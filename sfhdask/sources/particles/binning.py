@@ -20,18 +20,18 @@ EXTRAS = (
     Variable("unbinned_mass", "Msun", "birth mass of the stars born outside the time steps"),
 )
 
-_MOST_STEPS = 20_000
+_USUAL_STEPS, _MOST_STEPS = 100, 10_000
 _LATEST_EDGE = 100  # Gyr
 _ROUNDING = 1e-6  # which can put a float32 birth time just beyond the last edge
 _CELLS = 4096
 
 
 class StepOptions(IngestOptions):
-    time_steps: int = Field(
-        100,
+    time_steps: int | None = Field(
+        None,
         gt=0,
         le=_MOST_STEPS,
-        description="For star particles: how many equal steps, from t = 0 to the snapshot.",
+        description=f"For star particles: equal steps from t = 0 to the snapshot ({_USUAL_STEPS}).",
     )
     edges: Numbers | None = Field(
         None,
@@ -47,7 +47,7 @@ def step_edges(options: StepOptions, age: float | None) -> np.ndarray:
                 "The time steps are unknown. Give their --edges in Gyr, or the snapshot's "
                 "--redshift with a cosmology."
             )
-        return np.linspace(0, age, options.time_steps + 1)
+        return np.linspace(0, age, (options.time_steps or _USUAL_STEPS) + 1)
     options.refuse("time_steps", because="the edges set the steps")
     edges = checked_edges(
         options.edges, most=_MOST_STEPS + 1, within=(0, _LATEST_EDGE), units="Gyr of cosmic age"

@@ -27,6 +27,15 @@ def test_a_zoom_run_has_no_volume(ingest, tmp_path, table):
     assert "volume" not in galaxies.attrs and galaxies.attrs["options"]["zoom"]
 
 
+def test_a_zoom_run_is_also_told_by_its_build(ingest, tmp_path, real_data):
+    folder = mock.write_tng_groups(tmp_path, 99, *mock.mock_groups(5), 1)
+    with h5py.File(real_data / "tng100-2/groups_099/fof_subhalo_tab_099.0.hdf5") as box:
+        edit_headers(folder, group="Config", **box["Config"].attrs)
+    assert "volume" in ingest("tng", folder)["population"].attrs
+    edit_headers(folder, group="Config", PLACEHIGHRESREGION=2)
+    assert "volume" not in ingest("tng", folder)["population"].attrs
+
+
 @pytest.mark.parametrize("stated_in", ["Header", "Parameters"])
 def test_other_code_units_give_the_same_catalogue(ingest, tmp_path, stated_in):
     subhalos, groups = mock.mock_groups(50)

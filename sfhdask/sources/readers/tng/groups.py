@@ -19,6 +19,7 @@ from sfhdask.store.pieces import Columns
 from sfhdask.store.scratch import Scratch, Spill, concatenate
 
 _COUNTS = {"Subhalo": ("Nsubgroups", "Nsubhalos"), "Group": ("Ngroups",)}
+_ZOOM_BUILDS = {"PLACEHIGHRESREGION", "REFINEMENT_HIGH_RES_GAS"}
 _ZOOM_ROWS = 2**20
 
 
@@ -102,7 +103,7 @@ def read_subhalos(catalog: GroupCatalog, subhalos: Subhalos, start: int, stop: i
 def is_zoom(catalog: GroupCatalog, scratch: Scratch) -> bool:
     """Low-resolution particles mark a zoom run, whose halos are no fair sample of its box."""
     with open_hdf5(catalog.path) as file:
-        if "Config" in file and "REFINEMENT_HIGH_RES_GAS" in file["Config"].attrs:
+        if "Config" in file and _ZOOM_BUILDS & set(file["Config"].attrs):
             return True
     # A group also holds the particles that are bound to none of its subhalos.
     has_groups = "GroupMassType" in catalog.groups.fields

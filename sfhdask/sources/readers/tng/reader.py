@@ -179,8 +179,8 @@ def _from_snapshot(
 ) -> _Histories:
     [(number, chunks)], options = files.snapshots.items(), subhalos.options
     snapshot = open_snapshot(chunks, catalogs[number], options.allow_partial, scratch)
-    if not snapshot.has_births:
-        why = f"{snapshot.stars.paths[0]} has no stars with {' and '.join(NEEDED.values())}"
+    if snapshot is None:
+        why = f"{next(iter(chunks.values()))} has no stars with {' and '.join(NEEDED.values())}"
         options.refuse("histories_from", "edges", "time_steps", because=why)
         return _Histories(why_none=why)
     steps = _binning(snapshot.catalog.header, simulation, options)

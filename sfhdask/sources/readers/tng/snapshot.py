@@ -53,10 +53,6 @@ class Snapshot:
     stars: ChunkedTable
     is_whole: bool
 
-    @property
-    def has_births(self) -> bool:
-        return set(NEEDED.values()) <= set(self.stars.fields)
-
     def parts(self, subhalos: Subhalos, binning: Binning, scratch: Scratch) -> list[Part]:
         """They hold the snapshot's population too."""
         locate = functools.partial(_locate, history_rows(binning.n_steps))
@@ -104,13 +100,17 @@ class Snapshot:
 
 def open_snapshot(
     chunks: Chunks, catalog: GroupCatalog, allow_partial: bool, scratch: Scratch
-) -> Snapshot:
+) -> Snapshot | None:
+    """None if it has no stars with birth times and masses, like that of a SIMBA run."""
     paths = list(chunks.values())
     runs = [paths[a:b] for a, b in row_ranges(len(paths), 64)]
     survey = functools.partial(_survey, catalog)
     found = [chunk for run in scratch.map("snapshot", survey, runs) for chunk in run]
     surveys, n_files = dict(zip(chunks, found, strict=True)), found[0]["n_files"]
     missing = [number for number in range(n_files) if number not in chunks]
+    fields = next((chunk["fields"] for chunk in found if chunk["rows"]), None)
+    if fields is not None and not set(NEEDED.values()) <= set(fields):
+        return None
     if missing and not (allow_partial and missing[0] > 0):
         raise SfhdaskError(
             f"Found {n_files - len(missing)} of the {n_files} files of particles of snapshot "
@@ -120,7 +120,8 @@ def open_snapshot(
         )
     leading = list(takewhile(chunks.__contains__, count()))
     starts = np.cumsum([0, *(surveys[number]["rows"] for number in leading)]).tolist()
-    fields = next((chunk["fields"] for chunk in found if chunk["rows"]), [])
+    if fields is None:
+        return None
     stars = ChunkedTable(TABLE, [str(chunks[number]) for number in leading], starts, fields)
     return Snapshot(catalog, stars, not missing)
 
