@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-NAMES = """lognormal models measures pca analyses mixtures cgpd store ingest binary_tables
+NAMES = """lognormal models measures pca analyses mixtures cgpd store ingest sources binary_tables
     text interface whole_box"""
 
 for name in NAMES.split():
