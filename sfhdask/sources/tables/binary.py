@@ -75,7 +75,8 @@ class FitsTable(Table):
             if path.suffix != ".gz" and hdu.fileinfo()["datLoc"] + hdu.size > path.stat().st_size:
                 raise SfhdaskError(f"{path} is cut short. Fetch it again.")
             self._n_rows, first = hdu.header["NAXIS2"], hdu.data[:1]
-            self._nulls = {c.name: c.null for c in hdu.columns if isinstance(c.null, int)}
+            # Astropy would copy the whole table on closing, if ``hdu.columns`` had been touched.
+            self._nulls = {c.name: c.null for c in first.columns if isinstance(c.null, int)}
             self.columns = [
                 Column(
                     c.name,
@@ -84,7 +85,7 @@ class FitsTable(Table):
                     c.unit or None,
                     c.name in self._nulls,
                 )
-                for c in hdu.columns
+                for c in first.columns
             ]
         self.is_empty = not self._n_rows
 
@@ -94,12 +95,7 @@ class FitsTable(Table):
     def batches(self, part: range, kinds: Mapping[Column, type]) -> Iterator[dict[Column, Any]]:
         with self._open() as file:
             rows = file[self._index].data[part.start : part.stop]
-            batch = {c: np.array(rows[c.name], c.dtype.newbyteorder("=")) for c in kinds}
-            for column in [column for column in kinds if column.dtype == bool]:
-                # A flag is stored as T, F or a zero byte for null, which astropy gives as False.
-                stored = rows.view(np.ndarray)[column.name]
-                if rows.columns[column.name].format.endswith("L"):
-                    batch[column] = np.ma.masked_where(stored == 0, batch[column])
+            batch = {column: _fits_values(rows, column) for column in kinds}
         for column in [column for column in kinds if column.name in self._nulls]:
             batch[column] = np.ma.masked_equal(batch[column], self._nulls[column.name])
         yield batch
@@ -107,6 +103,15 @@ class FitsTable(Table):
     def _open(self) -> Any:
         with warnings.catch_warnings(action="ignore"):  # of truncation, which is checked above
             return fits.open(self.path, lazy_load_hdus=False)
+
+
+def _fits_values(rows: Any, column: Column) -> np.ndarray:
+    if not rows.columns[column.name].format.endswith("L"):
+        return np.array(rows[column.name], column.dtype.newbyteorder("="))
+    # A flag is T, F or a zero byte for null, which astropy would give as False.
+    letters = np.array(rows.view(np.ndarray)[column.name])
+    flags = letters == ord("T")
+    return flags if letters.all() else np.ma.masked_array(flags, letters == 0)
 
 
 class Hdf5Table(Table):

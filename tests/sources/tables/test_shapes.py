@@ -1,5 +1,7 @@
 """The shapes in which people keep galaxies: over files, in arrays, and with stated units."""
 
+import tracemalloc
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ import sfhdask
 from sfhdask import SfhdaskError, SfhdaskWarning
 from sfhdask.catalog.halo_counts import HaloCounts
 from sfhdask.cli import app
+from sfhdask.sources.tables.binary import FitsTable
 
 PLAIN = {"redshift": 0, "catalog_units": True}
 MASS = np.array([2e10, 3e9, 1e9])
@@ -150,6 +153,15 @@ def test_nulls_in_whole_numbers_and_flags(ingest, tmp_path, suffix):
     np.testing.assert_array_equal(galaxies["count"], [5, np.nan])
     np.testing.assert_array_equal(galaxies["is_central"], [True, False])
     assert galaxies.attrs["left_out"] == {"not marked as central or satellite": 1}
+
+
+def test_opening_a_fits_table_does_not_load_it(tmp_path):
+    Table({"sfr": np.ones(2**20)}).write(path := tmp_path / "table.fits")
+    tracemalloc.start()
+    FitsTable(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < path.stat().st_size / 4
 
 
 def test_a_null_fits_flag_is_not_false(ingest, tmp_path):
