@@ -201,14 +201,14 @@ class Search:
         total = self._drawn.cumulative[:, -1:]
         squares = total if weights is None else (weights**2 @ ~np.isnan(drawn))[:, None]
         self._n_drawn = np.full_like(total, draw_size) if self._is_whole else total**2 / squares
-        ends = [self._drawn.quantiles(shares + sign * self._reach(shares)) for sign in (-1, 1)]
-        self.windows: Windows | None = self._between(ends[0], ends[1])
-        inner = self._drawn.quantiles(_BULK + self._reach(_BULK) * [1, -1])
-        self._least_range = np.fmax(np.diff(inner), 0)
+        reach, step = self._reach(shares), 1 / self._n_drawn
+        wanted = [shares + shift for shift in (0 * step, -reach, reach, -step, step)]
+        found = self._drawn.quantiles(np.hstack([*wanted, _BULK + self._reach(_BULK) * [1, -1]]))
+        self.values, starts, ends, before, after = np.split(found[:, :-2], len(wanted), axis=1)
+        self.windows: Windows | None = self._between(starts, ends)
+        self._least_range = np.fmax(np.diff(found[:, -2:]), 0)
         # A value that many galaxies share, such as a whole number, is to be given as it is.
-        near = [self._drawn.quantiles(shares + side / self._n_drawn) for side in (-1, 1)]
-        self._piles = np.where(near[0] == near[1], near[0], np.nan)
-        self.values = self._drawn.quantiles(shares)
+        self._piles = np.where(before == after, before, np.nan)
 
     def _reach(self, shares: np.ndarray) -> np.ndarray:
         return _REACH * np.sqrt(shares * (1 - shares) / self._n_drawn) + 2 / self._n_drawn

@@ -16,6 +16,7 @@ from sfhdask.compute.bins import Edges, checked_edges
 from sfhdask.compute.jackknife import plus_minus, with_uncertainty
 from sfhdask.compute.passes import Passes, in_passes, together
 from sfhdask.errors import MissingVariableError, TooFewGalaxiesError
+from sfhdask.histories.halo_formation import FORMATION_TIME, halo_formation_time
 from sfhdask.histories.joining import joined_fits
 from sfhdask.histories.measures import MEASURES, MeasureStatus, measure_histories
 from sfhdask.histories.regridding import thinned
@@ -148,10 +149,11 @@ def trends_at_fixed_mass(
     """
     histories = as_dataset(histories, "histories")
     galaxies, sample, history = yield from _measured(histories, measures, history, sample)
-    if "halo_mass_history" in histories:
-        galaxies["halo_mass_history"] = histories["halo_mass_history"]
-    usual = {"halo_formation_time": "halo_mass_history", "host_halo_mass": "host_halo_mass"}
-    against = against or [n for n, v in usual.items() if v in galaxies and n not in at_fixed]
+    name = FORMATION_TIME.name
+    if "halo_mass_history" in histories and name not in galaxies:
+        galaxies[name] = halo_formation_time(histories).variable
+    usual = name, "host_halo_mass"
+    against = against or [n for n in usual if n in galaxies and n not in (*at_fixed, *quantities)]
     if not against:
         raise MissingVariableError(
             "Trends need halo_mass_history or host_halo_mass, which this dataset lacks. Name other "
@@ -198,10 +200,13 @@ def _by_population(
 
 
 def _stacked(populations: Iterable[xr.Dataset]) -> xr.Dataset:
-    stacked = xr.concat(
-        list(populations), "population", data_vars="all", coords="minimal", compat="override"
-    )
-    return stacked.assign_coords(population=list(POPULATIONS[: stacked.sizes["population"]]))
+    first, *_ = populations = list(populations)
+    stacked = {
+        name: xr.Variable.concat([own.variables[name] for own in populations], "population")
+        for name in first.data_vars
+    }
+    names = list(POPULATIONS[: len(populations)])
+    return xr.Dataset(stacked, {**first.coords.variables, "population": names}, first.attrs)
 
 
 def summarise(statistics: xr.Dataset) -> str:
