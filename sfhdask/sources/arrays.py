@@ -199,7 +199,8 @@ def _take_axes(arrays: dict[str, Any], options: TableOptions) -> dict[str, np.nd
     names = [name for name in (*present[:1], "dt") if name in arrays and arrays[name].ndim == 1]
     axes = {name: np.asarray(arrays.pop(name)) for name in names}
     for name, axis in axes.items():
-        if (len(axis) if name == "dt" else len(set(axis))) not in (n_steps, n_steps + 1):
+        is_times = len(set(axis)) == len(axis) and len(axis) in (n_steps, n_steps + 1)
+        if not (len(axis) == n_steps if name == "dt" else is_times):
             raise SfhdaskError(
                 f"The histories have {n_steps} steps, and {name} has {len(set(axis))} different "
                 f"values. Give the {n_steps + 1} edges of the steps or the end of each, and put "

@@ -199,7 +199,7 @@ def _choose(path: str, tables: list[str], member: str | None) -> str:
 
 def _texts(labels: Mapping[str, Any]) -> list[str]:
     """The one or more texts that are labelled as units."""
-    values = next((labels[key] for key in labels if key.lower() in ("unit", "units")), [])
+    values: Any = next((labels[key] for key in labels if key.lower() in ("unit", "units")), [])
     return [v.decode() if isinstance(v, bytes) else str(v) for v in np.ravel(values).tolist()]
 
 

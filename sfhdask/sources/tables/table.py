@@ -161,7 +161,7 @@ def _from_arrow(values: Any, label: str) -> np.ndarray:
     return _from_arrow(pc.list_flatten(values), label).reshape(len(values), *widths)
 
 
-def _check_widths(widths: list[int | None], label: str) -> None:
+def _check_widths(widths: Sequence[int | None], label: str) -> None:
     if len(widths) > 1 or None in widths:
         raise SfhdaskError(
             f"{label} holds arrays that are missing or differ in length ({widths[:5]}). Give "
