@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import ndtr
 
 from sfhdask.distribution.gaussians import LN10, Normals, ratio
@@ -16,8 +17,8 @@ from sfhdask.distribution.joint.census import VALUES
 from sfhdask.distribution.occupants.occupants import InBins
 from sfhdask.distribution.properties import State
 
-_STEPS = 5
-_SLACK = 0.02  # the variance that a bin's count is allowed, over that of Poisson noise
+_STEPS = 4
+_SLACK = 0.03  # the variance that a bin's count is allowed, over that of Poisson noise
 _SLACK_OF_SUMS = 0.1
 _CLOSE_ENOUGH = 0.005
 _LONGEST_STEP = 0.3
@@ -81,6 +82,7 @@ def calibrate(
     in_bins: Callable[[Fit], InBins],
     measured: Mapping[int, Measured],
     quenched: Quenched | None,
+    n_given: int,
 ) -> None:
     """Change ``fit`` in place. The keys index its logged properties among all its variables."""
     if not measured:
@@ -88,7 +90,8 @@ def calibrate(
     for _ in range(_STEPS):
         binned = in_bins(fit)
         pairs = _Pairs(binned)
-        _step(fit, binned, pairs, list(measured), _targets(pairs, measured, quenched))
+        moves = _Moves.of(fit["covariances"], n_given, list(measured))
+        _step(fit, binned, pairs, moves, _targets(pairs, measured, quenched))
     pairs = _Pairs(in_bins(fit))
     for i, one in measured.items():
         if (total := one.sums.sum()) > 0:
@@ -136,52 +139,80 @@ def _quenched_share(pairs: _Pairs, quenched: Quenched, deviates: np.ndarray) -> 
     return np.where(pairs.has(quenched.sfr)[:, None], ndtr((quenched.limit - typical) / scatter), 1)
 
 
-def _step(
-    fit: Fit, binned: InBins, pairs: _Pairs, chosen: list[int], targets: Iterator[_Target]
-) -> None:
-    """One of Gauss and Newton.
+@dataclass(frozen=True)
+class _Moves:
+    """How components may change. Each keeps to its own scatter, so a tight relation stays tight.
 
-    A component has a log weight and a place in host mass, and for each of the ``chosen`` variables
-    a level, a slope with host mass and a log width.
+    A step is on (kind, component): a log weight and a place in host mass; then a level and a slope
+    with host mass along each of the ``axes``; then a log width for each of the chosen variables.
     """
-    covariances, count = fit["covariances"], len(fit["weights"])
-    reach = np.sqrt(covariances[:, 0, 0])
-    slopes = covariances[:, 0] / covariances[:, :1, 0]
-    widths = np.sqrt(np.maximum(covariances.diagonal(0, 1, 2) - slopes * covariances[:, 0], 0))
-    k, of_bin = pairs.components, np.eye(len(binned.counts))[:, pairs.bins]
-    offsets = ((binned.log_mass[pairs.bins] - fit["means"][k, 0]) / reach[k]).clip(-4, 4)
-    summing = np.eye(count)[:, k] * np.array([np.ones(len(k)), offsets])[:, None]
+
+    chosen: list[int]
+    residual: np.ndarray
+    """The linear map from a component's variables to their scatter at a given host."""
+    axes: np.ndarray
+    """Independent directions of that scatter, on (component, variable, axis)."""
+    pulls: np.ndarray
+    """How far the variables go along with one sigma of each chosen one, in the same shape."""
+
+    @classmethod
+    def of(cls, covariances: np.ndarray, n_given: int, chosen: list[int]) -> "_Moves":
+        residual = np.tile(np.eye(covariances.shape[1]), (len(covariances), 1, 1))
+        given = covariances[:, :n_given]
+        residual[..., :n_given] -= np.linalg.solve(given[..., :n_given], given).mT
+        scatter = (residual @ covariances @ residual.mT)[..., chosen]
+        own = scatter[:, chosen]
+        axes = scatter @ np.linalg.inv(np.linalg.cholesky(own)).mT
+        return cls(chosen, residual, axes, scatter / np.sqrt(own.diagonal(0, 1, 2))[:, None])
+
+    def apply(self, fit: Fit, step: np.ndarray) -> None:
+        covariances, weights = fit["covariances"], fit["weights"] * np.exp(step[0])
+        reach = np.sqrt(covariances[:, :1, 0])
+        levels, tilts, stretches = step[2:].reshape(3, len(self.chosen), -1).mT[:, :, None]
+        fit["weights"] = weights / weights.sum()
+        fit["means"] += covariances[:, 0] / reach * step[1, :, None] + np.vecdot(self.axes, levels)
+        widths = self.pulls[:, self.chosen].diagonal(0, 1, 2)[:, None]
+        # Correlated variables stretch one another, so together they are held to one step's length.
+        stretches = stretches / np.maximum(abs(stretches).sum(-1, keepdims=True) / 0.5, 1)
+        change = (self.pulls * stretches / widths) @ self.residual[:, self.chosen]
+        change[..., 0] += np.vecdot(self.axes, tilts) / reach
+        change += np.eye(change.shape[1])
+        fit["covariances"] = change @ covariances @ change.mT
+
+
+def _step(
+    fit: Fit, binned: InBins, pairs: _Pairs, moves: _Moves, targets: Iterator[_Target]
+) -> None:
+    """One of Gauss and Newton."""
+    k, count = pairs.components, len(fit["weights"])
+    offsets = (binned.log_mass[pairs.bins] - fit["means"][k, 0]) / fit["covariances"][
+        k, 0, 0
+    ] ** 0.5
+    of_component, of_bin = (
+        csr_array((np.ones(len(k)), (index, np.arange(len(k)))), (size, len(k)))
+        for index, size in ((k, count), (pairs.bins, len(binned.counts)))
+    )
+    tilted = of_component * offsets.clip(-4, 4)
     shares = pairs.counts / (of_bin @ pairs.counts)[pairs.bins]
+    errors = (fit["weights"] * fit["n_training"] + 5)[:, None] ** -0.5
 
     misfits, gradients = [], []
     for target in targets:
         value, by_mean, by_sigma = target.terms * pairs.counts[:, None] / target.allowed
-        width, sigma = widths[k, target.variable, None], pairs.normals(target.variable).sigma
-        own = 2 + 3 * chosen.index(target.variable)
-        gradient = np.zeros((2 + 3 * len(chosen), count, len(target.wanted)))
+        axes, pulls = (x[:, target.variable].T[..., None] for x in (moves.axes, moves.pulls))
         # A bin's number of galaxies is fixed, so what one component gains the others lose.
-        gradient[:2] = summing @ (value - shares[:, None] * (of_bin @ value)[pairs.bins])
-        gradient[own : own + 2] = summing @ (by_mean * width)
-        gradient[own + 2] = summing[0] @ (by_sigma * width**2 / sigma[:, None])
+        gain = value - shares[:, None] * (of_bin @ value)[pairs.bins]
+        by_variance = of_component @ (by_sigma / pairs.normals(target.variable).sigma[:, None])
+        parts = [
+            [of_component @ gain, tilted @ gain],
+            axes * (of_component @ by_mean),
+            axes * (tilted @ by_mean),
+            pulls**2 * by_variance,
+        ]
+        gradients.append(np.concatenate(parts) * errors)
         misfits.append(target.wanted / target.allowed - value.sum(axis=0))
-        gradients.append(gradient)
-    if not misfits:
-        return
-    errors = (fit["weights"] * fit["n_training"] + 5)[:, None] ** -0.5
-    scaled = (np.concatenate(gradients, axis=-1) * errors).reshape(-1, sum(map(len, misfits)))
-    dual = np.linalg.solve(scaled.T @ scaled + np.eye(scaled.shape[1]), np.concatenate(misfits))
-    step = ((scaled @ dual).reshape(-1, count) * errors.T).clip(-_LONGEST_STEP, _LONGEST_STEP)
-
-    weights, (levels, tilts, stretches) = (
-        fit["weights"] * np.exp(step[0]),
-        (step[i::3].T for i in (2, 3, 4)),
-    )
-    fit["weights"] = weights / weights.sum()
-    fit["means"] += slopes * (step[1] * reach)[:, None]
-    fit["means"][:, chosen] += levels * widths[:, chosen]
-    change, factors = np.tile(np.eye(widths.shape[1]), (count, 1, 1)), np.exp(stretches)
-    change[:, chosen, chosen] = factors
-    change[:, chosen, 0] = (1 - factors) * slopes[:, chosen] + tilts * widths[:, chosen] / reach[
-        :, None
-    ]
-    fit["covariances"] = change @ covariances @ change.mT
+    if misfits:
+        misfit = np.concatenate(misfits)
+        scaled = np.concatenate(gradients, axis=-1).reshape(-1, len(misfit))
+        step = scaled @ np.linalg.solve(scaled.T @ scaled + np.eye(len(misfit)), misfit)
+        moves.apply(fit, (step.reshape(-1, count) * errors.T).clip(-_LONGEST_STEP, _LONGEST_STEP))

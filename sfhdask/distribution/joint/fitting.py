@@ -47,7 +47,7 @@ def fit_joint(
     halo_properties: Option[Labels] = (),
     linear: Option[Labels] = (),
     redshift_edges: Option[RedshiftEdges | None] = None,
-    max_components: Option[Annotated[int, Field(ge=1, le=200)]] = 40,
+    max_components: Option[Annotated[int, Field(ge=1, le=400)]] = 100,
     training_rows: Option[Annotated[int, Field(ge=100, le=10**6)]] = 5000,
     seed: Seed = 0,
     scratch: PathLike | None = None,

@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from sfhdask.distribution.gaussians import Gaussians, ratio
-from sfhdask.distribution.mixtures.em import Rule, Runs, statistics, unpack
+from sfhdask.distribution.mixtures.em import Rule, Runs, pack, statistics, unpack
 from sfhdask.distribution.mixtures.frame import Frame, Summary
-from sfhdask.distribution.mixtures.search import sample_of, seeded_starts
+from sfhdask.distribution.mixtures.search import sample_of
 from sfhdask.distribution.properties import State, patterns
 
-_GROWTH = 0.4  # components, over the square root of the rows
+_GROWTH = 0.9  # components, over the square root of the rows
 _FIRST_ROWS, _FIRST_STEPS, _LAST_STEPS = 2**13, 24, 24
 _TOLERANCE = 1e-3
 _RIDGE = 1e-4  # of each variable's variance
 _MASS_RIDGE = 0.02**2  # light halos have a few discrete masses, which would each take a component
 _BORROWED_ROWS, _BORROWED_WIDTH = 2, 0.3
-_RARE_ROWS, _POWER = 100, 0.5
+_RARE_ROWS, _POWER = 100, 0.35
 _BALANCING_STEPS = 20
 _LEAST_IN_RANGE = 50
 
@@ -69,11 +69,18 @@ def _of_pattern(
     framed, random = frame.rows(rows), np.random.default_rng(seed)
     count = int(np.clip(min(_GROWTH * summary.n_rows**0.5, n_rows / (4 * least)), 1, most))
     few = sample_of(framed, _FIRST_ROWS, random) if summary.n_rows > _FIRST_ROWS else framed
-    mixture = seeded_starts(few, count, 1, np.ones(frame.size), random)[0]
+    mixture = _start(few, count, random)
     for some, steps in (few, _FIRST_STEPS), (framed, _LAST_STEPS):
         rule = Rule(_TOLERANCE, steps, True, least / min(n_rows, some.shape[1]), ridge)
         mixture = _converged(mixture, some, rule)
     return frame.leave(mixture)
+
+
+def _start(rows: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Components on random rows. Seeds that are spread out would be spent on outliers."""
+    chances = rows[0].astype(float)
+    seeds = rows[1:, random.choice(len(chances), count, replace=False, p=chances / chances.sum())]
+    return pack(np.full(count, 1 / count), seeds.T, 0.1 * np.eye(len(seeds)))
 
 
 def _converged(mixture: np.ndarray, rows: np.ndarray, rule: Rule) -> np.ndarray:

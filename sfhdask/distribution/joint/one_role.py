@@ -73,7 +73,7 @@ def fit_role(
     def in_bins(fit: Fit) -> InBins:
         return conditioned(fit, ROLES[role.index], masses, edges, role.n_halos).in_bins(edges)
 
-    calibrate(fit, in_bins, *_measured(rule, role, n_given))
+    calibrate(fit, in_bins, *_measured(rule, role, n_given), n_given)
     return {(role.z, role.index): fit}
 
 

@@ -38,14 +38,12 @@ class Search:
         """
         random = np.random.default_rng([self._seed, count])
         if count == 1:
-            return seeded_starts(self._heats[0], 1, 1, self._scale, random), -np.inf
+            return _starts(self._heats[0], 1, 1, self._scale, random), -np.inf
         # A small bin has many more optima, and each start costs little.
         each = -(-restarts // _HEATS) if self._rounds else 2 * restarts
         heats = []
         for rows in self._heats:
-            leaders = self._run(
-                seeded_starts(rows, count, each, self._scale, random), rows, _HEAT_STEPS
-            )
+            leaders = self._run(_starts(rows, count, each, self._scale, random), rows, _HEAT_STEPS)
             heats.append(self._run(leaders.mixtures[: -(-each // _STARTS_PER_SURVIVOR)], rows))
         runs = Runs.joined(heats)
         for rows in self._rounds:
@@ -88,7 +86,7 @@ def sample_of(rows: np.ndarray, size: int, random: np.random.Generator) -> np.nd
     return sample
 
 
-def seeded_starts(
+def _starts(
     rows: np.ndarray, count: int, restarts: int, scale: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
     """Narrow components on k-means++ seeds, so that the first E step is nearly a partition.
@@ -96,7 +94,7 @@ def seeded_starts(
     They take turns to be round in the properties' own units, round in standardised ones, and
     shaped like the bin.
     """
-    few = thinned(rows, max(_SEED_ROWS, 32 * count), random).astype(np.float64)
+    few = thinned(rows, _SEED_ROWS, random).astype(np.float64)
     weights, points = few[0], few[1:]
     even, own = np.ones(len(scale)), scale.min() ** 2 / scale**2
     widths = np.array([own / own.mean(), even, even])[np.arange(restarts) % 3]
