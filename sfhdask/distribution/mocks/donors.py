@@ -116,7 +116,8 @@ class Donors:
         mass_name = next((n for n in ("formed_mass", "stellar_mass") if n in known), None)
         features = _features(known, list(known), mass_name)
         tree = DecisionTreeRegressor(min_samples_leaf=_LEAST_IN_LEAF, random_state=0)
-        leaves = tree.fit(features, _targets(sfr, formed)).apply(features)
+        targets = _targets(sfr, formed, known.get("is_central", np.zeros(len(sfr))))
+        leaves = tree.fit(features, targets).apply(features)
         order = np.argsort(leaves, kind="stable")
         ends = np.cumsum(weight[order])
         first = np.searchsorted(leaves[order], np.arange(tree.tree_.node_count + 1))
@@ -149,9 +150,11 @@ def _features(
     return np.nan_to_num(scaled, copy=False, posinf=0, neginf=0)
 
 
-def _targets(sfr: np.ndarray, formed: np.ndarray) -> np.ndarray:
-    """What donors in one leaf should share: their size, their last rate and their shape."""
+def _targets(sfr: np.ndarray, formed: np.ndarray, is_central: np.ndarray) -> np.ndarray:
+    """What donors in one leaf should share: first their role, then size, last rate and shape."""
     total = np.maximum(formed[:, -1:], 1)
     steps = np.linspace(0, formed.shape[1] - 1, 12).round().astype(int)
     last = np.log10(np.maximum(sfr[:, -1:] / total, 1e-15))
-    return np.hstack([np.log10(total), 2 * last, 3 * formed[:, steps] / total])
+    return np.column_stack(
+        [100 * is_central, 4 * np.log10(total), 2 * last, 3 * formed[:, steps] / total]
+    )
