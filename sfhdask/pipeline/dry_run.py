@@ -1,5 +1,6 @@
 """Say what a job would do, and what disk and memory it needs, without computing or writing."""
 
+import math
 import shutil
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import xarray as xr
 from dask.utils import format_bytes
 
 from sfhdask.compute.reduction import chunk_lengths
+from sfhdask.histories.pca import MOST_MODES
 from sfhdask.pipeline.cluster.settings import BATCH_SYSTEMS
 from sfhdask.pipeline.job import Job, load_job
 from sfhdask.pipeline.plan import Plan, PlannedStep
@@ -19,6 +21,9 @@ from sfhdask.variables import GALAXY
 
 _PROCESS_BYTES = 600 * 2**20  # Python, its libraries and the compiled kernels
 _COPIES_OF_A_CHUNK = 3  # as read, as selected, and the next one
+_MATRICES_OF_A_PCA = 3  # of the steps by the steps; as many again serve whichever is being solved
+_REPORT_BYTES = 3 * 2**20
+_USUAL_LENGTH = 7  # of a result's other dimensions, such as its families, bins or percentiles
 
 
 def dry_run(source: PathLike, **keys: Any) -> None:
@@ -78,14 +83,16 @@ def _plan(plan: Plan) -> list[str]:
     lines += [f"  {task.group:{width}}  {_state(task, plan, record)}" for task in plan.tasks]
 
     lines += [f"Not used:  {what}" for what in plan.unused(plan.job.chosen_steps)]
-    disk = format_bytes(sum(_bytes(task, plan) for task in plan.tasks))
+    disk = format_bytes(_REPORT_BYTES + sum(_bytes(task, plan) for task in plan.tasks))
     read = {task.step.group for task in plan.tasks}.intersection(groups)
     chunk = max((_chunk_bytes(groups[name]) for name in read), default=0)
-    memory = format_bytes(_PROCESS_BYTES + _COPIES_OF_A_CHUNK * chunk)
+    n_pcas = sum("components" in task.step.schema for task in plan.tasks)
+    matrices = _MATRICES_OF_A_PCA * (n_pcas + bool(n_pcas)) * 8 * _n_steps(plan) ** 2
+    memory = format_bytes(_PROCESS_BYTES + _COPIES_OF_A_CHUNK * chunk + matrices)
     return [
         *lines,
-        f"Disk:      up to {disk} before compression, with working files{_free(url)}",
-        f"Memory:    up to about {memory} a worker, whatever the number of galaxies",
+        f"Disk:      about {disk} before compression, with report and working files{_free(url)}",
+        f"Memory:    about {memory} a worker, whatever the number of galaxies",
     ]
 
 
@@ -93,7 +100,7 @@ def _state(task: PlannedStep, plan: Plan, record: Record) -> str:
     if plan.galaxies(task.step.group) is None:
         return f"skipped: the catalogue has no {task.step.group}"
     stored = record.groups.get(task.group)
-    size = format_bytes(_bytes(task, plan)) if task.step.bytes_per_galaxy else "small"
+    size = format_bytes(_bytes(task, plan))
     if stored and stored.variables:
         return f"{size}, {'finished' if stored.finished else 'begun'}"
     return size
@@ -101,7 +108,17 @@ def _state(task: PlannedStep, plan: Plan, record: Record) -> str:
 
 def _bytes(task: PlannedStep, plan: Plan) -> int:
     galaxies = plan.galaxies(task.step.group)
-    return 0 if galaxies is None else galaxies.sizes[GALAXY] * task.step.bytes_per_galaxy
+    if galaxies is None:
+        return 0
+    lengths = {"time": _n_steps(plan), "mode": min(_n_steps(plan), MOST_MODES)}
+    shapes = (v.dims for v in task.step.schema.values() if GALAXY not in v.dims)
+    n_values = sum(math.prod(lengths.get(dim, _USUAL_LENGTH) for dim in dims) for dims in shapes)
+    return galaxies.sizes[GALAXY] * task.step.bytes_per_galaxy + 8 * n_values
+
+
+def _n_steps(plan: Plan) -> int:
+    histories = plan.galaxies("histories")
+    return 0 if histories is None else histories.sizes.get("time", 0)
 
 
 def _chunks(galaxies: xr.Dataset) -> tuple[int, ...]:

@@ -79,14 +79,14 @@ def _of_array(url: str, name: str, group: GroupRecord) -> Passes[list[Difference
     found, now = list(damage.values()), stored_checksums(url, keys)
     if manifest is None:
         if not damage and group.digests.get(name) not in (None, digest(list(now.values()))):
-            found.append(Difference("edit", f"{url} has other values"))
+            found.append(Difference("edit", f"{url} has been rewritten"))
         if group.attributes:  # which came with manifests
             found.append(Difference("damage", f"{url}/{MANIFEST} is missing or unreadable"))
         return found
     if array.metadata_digest != manifest.metadata:
         found.append(Difference("edit", f"{url} has another shape, type or attributes"))
     edited = (k for i, k in enumerate(keys) if i not in damage and now[k] != manifest.chunks.get(k))
-    found += [Difference("edit", f"{url}/{key} has other values") for key in edited]
+    found += [Difference("edit", f"{url}/{key} has been rewritten") for key in edited]
     return found
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from sfhdask.errors import SfhdaskError
+from sfhdask.row_index import with_row_index
 from sfhdask.store.array import CheckedArray, missing_chunk, reporting_damage
 from sfhdask.store.files import METADATA, read_metadata
 from sfhdask.store.location import PathLike, filesystem, locate
@@ -29,7 +30,7 @@ def open_store(path: PathLike, kind: Kind) -> xr.DataTree:
     url = locate(path)
     record = finished_record(url, kind)
     groups = {
-        name: open_group(url, name, group.variables, group.attributes)
+        name: with_row_index(open_group(url, name, group.variables, group.attributes))
         for name, group in record.groups.items()
         if group.finished
     }
@@ -77,6 +78,9 @@ def open_group(
     fs, path = filesystem(location)
     files = {file.removeprefix(f"{path}/") for file in fs.find(path)}
     present = {file.split("/")[0] for file in files if file.split("/")[1:] == [METADATA]}
+    present.discard(
+        GALAXY
+    )  # row numbers, which to_zarr stores with a column, and xarray would load
     variables = {}
     for name in [*written, *sorted(present.difference(written))]:
         is_ours = name in written or f"{name}/{MANIFEST}" in files

@@ -18,6 +18,7 @@ from sfhdask.sources.ingest.source import FORMATS, reader_of
         ("Use --only population or --no-disrupted", "Use `only='population'` or `disrupted=False`"),
         ("Add --workers N (--overwrite)", "Add `workers=N` (`overwrite=True`)"),
         ("--column sfr=col1, --unit sfr='1/h'", "`column={'sfr': 'col1'}`, `unit={'sfr': '1/h'}`"),
+        ("Give --unit z=0.0127.", "Give `unit={'z': '0.0127'}`."),
         ("The cut 'a --b' in x--y or --z.csv", None),
         ("See `sfhdask ingest --help`, or --qos=short", None),
     ],

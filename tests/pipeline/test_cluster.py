@@ -35,7 +35,8 @@ with sfhdask.start_cluster(1, dashboard_port=0) as client:
 
 
 def listening(process):
-    return {c.laddr for c in process.net_connections() if c.status == psutil.CONN_LISTEN}
+    connections = getattr(process, "net_connections", None) or process.connections  # psutil 5
+    return {c.laddr for c in connections() if c.status == psutil.CONN_LISTEN}
 
 
 def blas_threads():

@@ -12,6 +12,7 @@ from sfhdask import SfhdaskError
 from sfhdask.compute.interrupts import interruptible
 from sfhdask.compute.passes import LostClusterError, finish
 from sfhdask.errors import DamagedStoreError
+from sfhdask.store.files import OUR_PAGE
 from sfhdask.store.location import filesystem, without_secrets
 from sfhdask.store.output import Output, claim
 from sfhdask.store.scratch import Scratch
@@ -124,6 +125,26 @@ def test_an_export_removes_what_a_killed_one_left(catalog, tmp_path):
     other.touch()
     sfhdask.export(catalog, tmp_path / "rows.csv")
     assert (ours.exists(), other.exists()) == (False, True)
+
+
+def test_a_comparison_stopped_before_its_page_is_finished_by_repeating_it(tmp_path, monkeypatch):
+    def stopped(url, comparison):
+        raise KeyboardInterrupt
+
+    sources = [sfhdask.mock_catalog(300, seed=seed, only="histories") for seed in (0, 1)]
+    page = tmp_path / "comparison.html"
+    for overwrite in False, True:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr("sfhdask.pipeline.compare.command._write_page", stopped)
+            sfhdask.compare(*sources, out=tmp_path, overwrite=overwrite)
+        assert not page.exists()
+        with monkeypatch.context() as patch:
+            write = lambda url, comparison: page.write_bytes(OUR_PAGE)  # noqa: E731
+            patch.setattr("sfhdask.pipeline.compare.command._write_page", write)
+            sfhdask.compare(*sources, out=tmp_path)
+        assert page.exists()
+    with pytest.raises(SfhdaskError, match="is complete"):
+        sfhdask.compare(*sources, out=tmp_path)
 
 
 @pytest.mark.parametrize("seconds", [0, 30])

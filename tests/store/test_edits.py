@@ -54,8 +54,11 @@ def test_the_description_survives_a_column_that_xarray_adds(store):
     after = read(store)
     assert after.attrs == before.attrs and after.attrs["is_mock"]
     np.testing.assert_array_equal(after["twice"], 2 * before["sfr"])
-    code, text = verify(store)
-    assert code == 0 and "has lost the attributes simulation" in text
+    assert type(after.xindexes["galaxy"]) is type(before.xindexes["galaxy"])
+    text = verify(store)[1]
+    assert "has lost the attributes simulation" in text and "damaged" not in text
+    # xarray writes the IDs again, which older releases of Zarr compress to other bytes.
+    assert all("galaxy_id" in line for line in text.splitlines() if "rewritten" in line)
 
 
 def test_an_added_column_is_checked_like_the_rest(store):
@@ -64,8 +67,8 @@ def test_an_added_column_is_checked_like_the_rest(store):
     add_column(store, "mass", lazy.chunk(70), group="population")
     add_column(store, "weight", np.arange(300), group="population")
     plain = xr.open_zarr(store, group="population")
-    xr.testing.assert_identical(plain.drop_vars(["mass", "weight"]), before)
-    xr.testing.assert_equal(plain, read(store))
+    xr.testing.assert_identical(plain.drop_vars(["mass", "weight"]), before.drop_vars("galaxy"))
+    xr.testing.assert_equal(plain, read(store).drop_vars("galaxy"))
     assert (plain["mass"].units, plain["weight"].dtype) == ("Msun", np.float32)
 
     own = sfhdask.open_catalog(store)["population"]["mass"]
@@ -132,7 +135,7 @@ def test_an_edit_is_used_and_named_and_never_mended_away(store, mode):
     assert code == 1 and "damaged" not in text
     for name, values in columns.items():
         np.testing.assert_array_equal(after[name].values, values, strict=name == "is_central")
-        assert f"{name}/c/1 has other values" in text
+        assert f"{name}/c/1 has been rewritten" in text
 
     (store / "population/sfr/c/1").write_bytes(b"damage")
     with pytest.raises(SfhdaskError, match="mending would undo that edit"):

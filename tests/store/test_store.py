@@ -50,8 +50,8 @@ def store(tmp_path):
 @pytest.mark.filterwarnings("error")
 def test_plain_xarray_reads_what_was_written(store):
     plain = xr.open_zarr(store, group="histories")
-    xr.testing.assert_equal(plain, histories())
-    xr.testing.assert_identical(plain, read(store))
+    xr.testing.assert_equal(plain, histories().drop_vars("galaxy", errors="ignore"))
+    xr.testing.assert_identical(plain, read(store).drop_vars("galaxy"))
     assert plain.galaxy_id.dtype == np.int64
     assert "galaxy" not in plain.indexes
     assert plain.chunks["galaxy"] == (10, 10, 5)

@@ -4,6 +4,7 @@ The stores are written afresh by that commit's own code, which git supplies.
 """
 
 import io
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -27,7 +28,7 @@ quick = {"n_components": 1}
 options = {"mixtures": quick, "satellite_mixtures": quick}
 options["learning"] = {"n_trees": 2, "inputs": ["halo_pca"], "predict_all": True}
 samples = {"all": {}, "few": {"size": 700, "history": "main"}}
-results = sfhdask.run("mock.zarr", out="run", samples=samples, options=options)
+results = sfhdask.run("mock.zarr", out="run", samples=samples, options=options, workers=1)
 sfhdask.compare("run", out="compared")
 model = sfhdask.CGPD(results["mixtures"])
 model.save("model.npz")
@@ -64,7 +65,8 @@ def test_version_1_opens_whole_and_still_runs_exports_and_draws(
     }
     for path, opened in stores.items():
         for node in xr.open_datatree(old / path, engine="zarr").descendants:
-            xr.testing.assert_equal(opened[node.path].to_dataset(), node.to_dataset())
+            ours = opened[node.path].to_dataset().drop_vars("galaxy", errors="ignore")
+            xr.testing.assert_equal(ours, node.to_dataset())
             assert opened[node.path].attrs.keys() >= node.attrs.keys()
 
     again = sfhdask.open_results(run_without_report(old / "mock.zarr", steps="pca,predictions"))
@@ -84,3 +86,15 @@ def test_version_1_opens_whole_and_still_runs_exports_and_draws(
     assert "volume" not in sfhdask.fit_mixtures(half, n_components=1).attrs
     with pytest.raises(sfhdask.SfhdaskError, match="already exists, and is complete"):
         sfhdask.ingest("table", old / "t.csv", out=old / "table.zarr", catalog_units=True)
+
+
+def test_version_1_shows_no_cluster_and_refuses_an_erased_description(old, tmp_path):
+    assert "cluster" in (old / "run/results.zarr/zarr.json").read_text()
+    assert "cluster" not in sfhdask.open_results(old / "run").attrs["job"]
+    store = shutil.copytree(old / "mock.zarr", tmp_path / "mock.zarr")
+    mine = xr.Dataset({"mine": ("galaxy", np.arange(3000))})
+    mine.to_zarr(store, group="histories", mode="a", consolidated=False)
+    with pytest.raises(sfhdask.SfhdaskError, match="has lost its attributes"):
+        sfhdask.open_catalog(store)
+    sfhdask.write_mock(store, galaxies=3000, chunk_size=1000, overwrite=True)
+    np.testing.assert_array_equal(sfhdask.open_catalog(store)["histories"]["mine"], mine["mine"])
