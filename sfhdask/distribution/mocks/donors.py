@@ -14,6 +14,7 @@ import xarray as xr
 
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import DT, TIME, default_history
+from sfhdask.catalog.selection import Selection
 from sfhdask.catalog.time_grid import YEARS_PER_GYR, TimeGrid, rates
 from sfhdask.compute.bins import Bins, log10, rows_by_bin
 from sfhdask.compute.draws import Draw, Stream
@@ -37,6 +38,7 @@ _PER_STRATUM = 128
 _LEAST_IN_LEAF = 4
 _OF_HOSTS = "host_halo_mass", "is_central"
 _SFR = "<history>"
+_EVERYONE = Selection()
 
 
 def history_donors(
@@ -44,6 +46,7 @@ def history_donors(
     properties: Sequence[str],
     *,
     sample: SampleLike = None,
+    selection: Selection = _EVERYONE,
     seed: int = 0,
     history: str | None = None,
 ) -> Passes[xr.Dataset]:
@@ -52,11 +55,15 @@ def history_donors(
         return xr.Dataset()
     sample, grid = (yield from Sample.of(galaxies, sample)), TimeGrid.of(galaxies)
     names = [*dict.fromkeys([*properties, *(name for name in _OF_HOSTS if name in galaxies)])]
-    columns = {name: column(galaxies, name) for name in names}
+    columns: dict[str, Any] = {name: column(galaxies, name) for name in names} | selection.inputs(
+        galaxies
+    )
     history = history or default_history(galaxies)
     columns[_SFR] = rates(galaxies, history)
-    pick = Reduction(functools.partial(_pick, grid.dt, seed), add, name="donors", picks_rows=True)
-    strata = yield pick.over_galaxies(columns, sample=sample)
+    pick = functools.partial(_pick, selection, grid.dt, seed)
+    strata = yield Reduction(pick, add, name="donors", picks_rows=True).over_galaxies(
+        columns, sample=sample
+    )
     if not strata:
         return xr.Dataset()
     counts, draws = zip(*(strata[key] for key in sorted(strata)), strict=True)
@@ -76,11 +83,13 @@ def history_donors(
     )
 
 
-def _pick(dt: np.ndarray, seed: int, chunk: Chunk) -> dict[int, tuple[int, Draw]]:
+def _pick(
+    selection: Selection, dt: np.ndarray, seed: int, chunk: Chunk
+) -> dict[int, tuple[int, Draw]]:
     """The number of usable histories in each stratum, and a draw from them."""
     formed = chunk[_SFR] @ (dt * YEARS_PER_GYR).astype(np.float32)
     strata = 2 * _STRATA.index(log10(formed)) + (chunk.get("is_central", 0) != 0)
-    usable = np.isfinite(formed) & (chunk[_SFR].min(axis=1, initial=0) >= 0)
+    usable = np.isfinite(formed) & (chunk[_SFR].min(axis=1, initial=0) >= 0) & selection(chunk)
     members = rows_by_bin(np.where(usable, strata, -1)[chunk.chosen], 2 * len(_STRATA))
     return {
         key: (len(own), Draw.of(chunk, _PER_STRATUM, seed, Stream.DONORS, among=chunk.chosen[own]))

@@ -72,3 +72,30 @@ def test_galaxies_without_stars_and_no_galaxies(donors, held_out):
     drawn = with_histories(some.assign(stellar_mass=0 * some.sfr, sfr=0 * some.sfr), donors, "auto")
     assert_array_equal(drawn["sfr_history"], 0)
     assert with_histories(some.isel(galaxy=[]), donors, "auto")["sfr_history"].shape == (0, 48)
+
+
+def test_donors_are_of_the_models_selection(histories):
+    donors = finish(history_donors(histories, ["sfr"], selection=sfhdask.Selection("satellites")))
+    assert not donors["donor_values"].sel(donor_feature="is_central").any()
+
+
+def test_real_histories_keep_their_shares_and_scatter(real_data, tmp_path):
+    files = sorted((real_data / "lgalaxies2015-trees").glob("SA_galtree_*"))
+    options = {"simulation": "MRscPlanck1", "snapshots": "11:58"}
+    catalog = sfhdask.ingest("lgalaxies", files, out=tmp_path / "c.zarr", **options)
+    real = catalog["histories"].to_dataset().compute()
+    halos = real[["redshift", "host_halo_mass", "is_central"]].isel(galaxy=[*range(1448)] * 10)
+    mock = sfhdask.CGPD.fit(real).populate(halos, per="galaxy")
+
+    def described(galaxies, name):
+        big = galaxies.isel(
+            galaxy=(galaxies["is_central"] & (galaxies["stellar_mass"] > 1e9)).values
+        )
+        sfr = big[name].values
+        is_quenched = sfr[:, -1] < big["stellar_mass"].values / (3 * 14.53e9)
+        is_rising = sfr[:, -5:].sum(axis=1) > sfr[:, -10:-5].sum(axis=1)
+        return [is_quenched.mean(), is_rising.mean()], np.log10(sfr[:, 8:] + 1e-3).std(axis=0)
+
+    ours, theirs = described(mock, "sfr_history"), described(real, "sfr_full")
+    assert_allclose(ours[0], theirs[0], atol=0.05)
+    assert_allclose(ours[1], theirs[1], rtol=0.2)
