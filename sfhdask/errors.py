@@ -68,6 +68,10 @@ class SfhdaskError(_Worded, ValueError):
 class NotApplicableError(SfhdaskError):
     """The data cannot support this analysis. A run records the reason and goes on."""
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows. No code is at fault, so a traceback would only bury the reason."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class MissingVariableError(NotApplicableError):
     """The dataset lacks a variable that the analysis needs."""

@@ -75,9 +75,10 @@ def as_dataset(galaxies: Galaxies, group: Group) -> xr.Dataset:
         if group in galaxies.children:
             return without_row_index(galaxies.children[group].to_dataset())
         if galaxies.children:
+            why = galaxies.attrs.get("skipped", {}).get(group)
             raise MissingVariableError(
-                f"The catalogue has no {group}, only {', '.join(galaxies.children)}. "
-                f"Ingest files that hold the {group}."
+                f"The catalogue has no {group}, only {', '.join(galaxies.children)}"
+                f"{f' ({why})' if why else ''}. Ingest files that hold the {group}."
             )
         return without_row_index(galaxies.to_dataset())
     if not isinstance(galaxies, xr.Dataset):
