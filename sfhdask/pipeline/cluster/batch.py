@@ -171,7 +171,8 @@ async def _stop_when_starved(cluster: Any, kind: str, logs: Path) -> None:
     failed: list[str] = []
     while cluster.status == Status.running:
         job_ids = [] if cluster.scheduler.workers else _job_ids(cluster)
-        if not (job_ids and await asyncio.to_thread(have_all_failed, kind, job_ids)):
+        has_failed = bool(job_ids) and await asyncio.to_thread(have_all_failed, kind, job_ids)
+        if not has_failed:
             failed = []
         elif job_ids == failed:
             warnings.warn(_never_started(kind, job_ids, logs), SfhdaskWarning, stacklevel=1)
