@@ -16,6 +16,7 @@ ZERO = -400.0
 """Stands for the logarithm of zero, since ten to this power is 0.0."""
 
 _BLOCK = 2**16  # terms evaluated at once, few enough to stay in the processor's cache
+_UNSEEN = 1e-7
 _BISECTIONS = 16
 _NEGLIGIBLE = -600.0  # exp is slow where it underflows
 
@@ -94,6 +95,25 @@ class Gaussians:
         for _, block, used, terms, _ in self._terms(weights, points):
             shares[used, block] = terms / terms.sum(axis=0)
         return shares
+
+    def histogram(self, weights: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """One mixture of two variables, as its weight between their edges.
+
+        Within a bin of the first, a component is taken as Gaussian in the second, with the right
+        mean and variance.
+        """
+        means, covariances = self.means[weights > 0], self.covariances[weights > 0]
+        sigma = np.sqrt(covariances[:, 0, 0])
+        deviates = (first - means[:, :1]) / sigma[:, None]
+        inside = np.diff(ndtr(deviates))
+        counts = inside * weights[weights > 0, None]
+        k, row = np.nonzero((counts > _UNSEEN * counts.sum()) & (inside > _UNSEEN))
+        density = np.exp(-(deviates**2) / 2) / np.sqrt(2 * np.pi)
+        shift, lost = (np.diff(x)[k, row] / inside[k, row] for x in (-density, deviates * density))
+        along = (covariances[:, 0, 1] / sigma)[k]
+        width = np.sqrt(np.maximum(covariances[k, 1, 1] - along**2 * (lost + shift**2), 1e-12))
+        shares = np.diff(ndtr((second - (means[k, 1] + along * shift)[:, None]) / width[:, None]))
+        return (np.eye(len(first) - 1)[row].T * counts[k, row]) @ shares
 
     def conditional_moments(
         self, weights: np.ndarray, points: np.ndarray

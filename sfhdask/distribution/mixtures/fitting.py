@@ -19,10 +19,11 @@ from sfhdask.distribution.mixtures import halos
 from sfhdask.distribution.mixtures.grouping import group
 from sfhdask.distribution.mixtures.one_bin import Bin
 from sfhdask.distribution.mixtures.result import example_bins, gather
-from sfhdask.distribution.mixtures.rows import RowRule, counted_fates
+from sfhdask.distribution.mixtures.rows import RowRule, counted_fates, models_zeros
 from sfhdask.distribution.mixtures.schema import MIXTURES, MixtureStatus
 from sfhdask.distribution.mixtures.settings import ComponentCount, Settings, packed_starts
 from sfhdask.distribution.mixtures.tasks import fit_bins
+from sfhdask.distribution.mixtures.zeros import fit_zeros, with_zeros
 from sfhdask.distribution.properties import Properties, column
 from sfhdask.errors import MissingVariableError, SfhdaskError, SfhdaskWarning, TooFewGalaxiesError
 from sfhdask.options import Labels, Option, explained
@@ -146,7 +147,7 @@ def fit_mixtures(
     starts = None if start is None else packed_starts(start, bins.shape, len(chosen.names))
     if starts is not None:
         settings = replace(settings, n_components=starts.shape[1])
-    rule = RowRule(bins, selection, chosen)
+    rule = RowRule(bins, selection, chosen, takes_any_value=models_zeros(selection, chosen))
     counts = halos.by_redshift_index(extent.halos, bins)
     region = {} if extent.inside is None else {halos.INSIDE: extent.inside}
     if mass_function is not None or description.sampling == "grid":
@@ -229,15 +230,21 @@ def _fit(
                 f"No {rule.selection.label} are left to fit ({reasons}). Change the selection, "
                 "the edges or the properties."
             )
-        shape = rule.bins.shape
-        n_rows = np.bincount(filed.blocks["bin"], filed.blocks["rows"], shape[0] * shape[1])
+        shape, n_bins = rule.bins.shape, int(np.prod(rule.bins.shape))
+        n_rows = np.bincount(filed.blocks["bin"], filed.blocks["rows"], n_bins)[:n_bins]
+        if not n_rows.any():
+            raise TooFewGalaxiesError(
+                f"Each of the {rule.selection.label} has a zero or undefined value among the "
+                "properties. Choose others, or fit some as linear."
+            )
         examples = example_bins(n_rows.reshape(shape))
         bins = [
             Bin(index, None if starts is None else _in_use(starts[index]), index in examples)
             for index in np.flatnonzero(n_rows).tolist()
         ]
         fits = yield from fit_bins(filed, bins, settings)
-    return gather(fits, tally, rule, settings), fates
+        of_zeros = yield from fit_zeros(filed, n_bins, settings)
+    return with_zeros(gather(fits, tally, rule, settings), of_zeros, tally, rule), fates
 
 
 def _in_use(start: np.ndarray) -> np.ndarray | None:
@@ -262,10 +269,19 @@ def listed(counts: dict[str, int]) -> str:
 
 
 def summarise(mixtures: xr.Dataset) -> str:
+    mixtures = mixtures.compute()
     rows, status = dict(mixtures.attrs["rows"]), mixtures["status"].to_numpy()
     bins = {flag.name: int(np.count_nonzero(status == flag)) for flag in MixtureStatus}
     line = (
         f"{rows.pop('fitted'):,} {mixtures.attrs['selection'].removeprefix('all ')} in "
         f"{', '.join(mixtures['property'].values)}; bins: {listed(bins)}"
     )
+    options = mixtures.attrs["fit_options"]
+    most = options["max_components"]
+    if options["n_components"] == "bic" and (is_capped := mixtures["n_components"] == most).any():
+        share = float(mixtures["n_rows"].where(is_capped).sum() / mixtures["n_rows"].sum())
+        line += (
+            f"; BIC stops at max_components = {most} in {int(is_capped.sum())} bins, with "
+            f"{share:.0%} of the galaxies"
+        )
     return f"{line}; not fitted: {listed(rows)}" if any(rows.values()) else line

@@ -79,15 +79,21 @@ def _indexed(scratch: Scratch, width: int, merged: tuple[Any, list[np.ndarray]])
 
 def _group_chunk(rule: RowRule, scratch: Scratch, chunk: Chunk) -> tuple[Any, list[np.ndarray]]:
     placed = rule.place(chunk)
-    return _tally(rule, chunk, placed), [_file(rule, chunk, placed, scratch)]
+    kinds = placed.is_fitted.astype(np.uint8)
+    if rule.takes_any_value:
+        kinds *= 2 - rule.has_values(chunk).astype(np.uint8)
+    return _tally(rule, chunk, placed, kinds), [_file(rule, chunk, placed, kinds, scratch)]
 
 
-def _tally(rule: RowRule, chunk: Chunk, placed: Placed) -> dict[str, np.ndarray]:
-    """Sums on (redshift, mass bin, fitted or not). Place 0 on the first two is outside the bins."""
-    shape = rule.bins.shape[0] + 1, rule.bins.shape[1] + 1, 2
-    cells = placed.redshift_index * (2 * shape[1])
-    cells += 2 * placed.mass_index + (2 * shape[1] + 2)
-    cells += placed.is_fitted
+def _tally(rule: RowRule, chunk: Chunk, placed: Placed, kinds: np.ndarray) -> dict[str, np.ndarray]:
+    """Sums on (redshift, mass bin, kind). Place 0 on the first two is outside the bins.
+
+    The kinds are the rows that are not fitted, those that are, and those that are and have a zero.
+    """
+    shape = rule.bins.shape[0] + 1, rule.bins.shape[1] + 1, 3
+    cells = placed.redshift_index * (3 * shape[1])
+    cells += 3 * placed.mass_index + (3 * shape[1] + 3)
+    cells += kinds
 
     def powers(values: np.ndarray) -> np.ndarray:
         sums = np.zeros((*shape, 2))
@@ -97,20 +103,24 @@ def _tally(rule: RowRule, chunk: Chunk, placed: Placed) -> dict[str, np.ndarray]
 
     with np.errstate(divide="ignore", invalid="ignore"):
         log_mass = np.log10(chunk.get("host_halo_mass", np.full(len(cells), np.nan)))
+    counted = (rule.properties.counted(name, chunk[name]) for name in rule.properties.names)
     tally = {
         "fates": np.array([np.count_nonzero(placed.fates == fate) for fate in Fate]),
         "count": powers(np.ones(len(cells)))[..., 0],
         "log_mass": powers(log_mass)[..., 0],
-        "powers": np.stack([powers(chunk[name]) for name in rule.properties.names], axis=-1),
+        "powers": np.stack([powers(values) for values in counted], axis=-1),
     }
     if "is_central" in chunk:
         tally["centrals"] = powers(chunk["is_central"] != 0)[..., 0]
     return tally
 
 
-def _file(rule: RowRule, chunk: Chunk, placed: Placed, scratch: Scratch) -> np.ndarray:
+def _file(
+    rule: RowRule, chunk: Chunk, placed: Placed, kinds: np.ndarray, scratch: Scratch
+) -> np.ndarray:
     fitted = np.flatnonzero(placed.is_fitted)
     bins = (placed.redshift_index * rule.bins.shape[1] + placed.mass_index).take(fitted)
+    bins[kinds.take(fitted) == 2] += np.prod(rule.bins.shape)
     rows = np.array([placed.weights.take(fitted), *rule.values(chunk, fitted)], "<f4")
     return file_rows(rows, bins, chunk, scratch)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import xarray as xr
 
+from sfhdask.catalog.selection import Selection
 from sfhdask.compute.passes import Passes
 from sfhdask.distribution.mixtures.fitting import fit_mixtures
 from sfhdask.distribution.mocks.donors import history_donors
@@ -28,5 +29,8 @@ def fit_history_mixtures(
     mixtures = yield from fit_mixtures.passes(joined, **options)
     shared = {name: options[name] for name in ("sample", "seed") if name in options}
     names = mixtures["property"].values.tolist()
-    donors = yield from history_donors(joined, names, history=history, **shared)
+    selection = Selection.from_attrs(mixtures.attrs)
+    donors = yield from history_donors(
+        joined, names, selection=selection, history=history, **shared
+    )
     return mixtures.merge(donors, compat="override")

@@ -32,6 +32,11 @@ class Fate(IntEnum):
     OUTSIDE_REGION = 8
 
 
+def models_zeros(selection: Selection, properties: Properties) -> bool:
+    """Whether ``fit_mixtures`` does: not for star-forming galaxies, nor for lognormal fits."""
+    return not (selection.star_forming or properties.has_lognormal_parameters)
+
+
 def counted_fates(counts: np.ndarray) -> dict[str, int]:
     return {fate.name.lower(): int(counts[fate]) for fate in Fate}
 
@@ -65,9 +70,8 @@ class RowRule:
     def of(cls, mixtures: xr.Dataset) -> "RowRule":
         """The rule by which these mixtures were fitted."""
         selection = Selection.from_attrs(mixtures.attrs)
-        return cls(
-            HaloBins.of(mixtures), selection, Properties.of(mixtures), Reweighting.of(mixtures)
-        )
+        parts = HaloBins.of(mixtures), selection, Properties.of(mixtures), Reweighting.of(mixtures)
+        return cls(*parts, takes_any_value="states" in mixtures)
 
     def columns(self, galaxies: xr.Dataset) -> dict[str, Any]:
         """What ``place`` and ``values`` need in a chunk."""
@@ -95,7 +99,7 @@ class RowRule:
             Fate.NO_HALO_MASS: ~(mass > 0),
         }
         if not self.takes_any_value:
-            reasons[Fate.NO_LOGARITHM] = ~self._has_values(chunk)
+            reasons[Fate.NO_LOGARITHM] = ~self.has_values(chunk)
         if "<unresolved>" in chunk:
             reasons[Fate.EARLY_PEAK] = chunk["<unresolved>"]
             reasons[Fate.LATE_PEAK] = chunk["<late peak>"]
@@ -108,17 +112,11 @@ class RowRule:
 
     def values(self, chunk: Chunk, fitted: np.ndarray) -> list[np.ndarray]:
         """Each property in the fitted space, for the fitted rows at these positions."""
-        pairs = zip(self.properties.names, self.properties.logged, strict=True)
-        taken = ((_floating(chunk[name].take(fitted)), logged) for name, logged in pairs)
-        return [np.log10(values, out=values) if logged else values for values, logged in taken]
+        return [self.properties.fitted(n, chunk[n].take(fitted)) for n in self.properties.names]
 
-    def _has_values(self, chunk: Chunk) -> np.ndarray:
+    def has_values(self, chunk: Chunk) -> np.ndarray:
         usable = np.ones(len(chunk.rows), bool)
         for name, logged in zip(self.properties.names, self.properties.logged, strict=True):
             values = chunk[name]
             usable &= (values > 0) & (values < np.inf) if logged else np.abs(values) < _LARGEST
         return usable
-
-
-def _floating(values: np.ndarray) -> np.ndarray:
-    return values.astype(np.promote_types(values.dtype, np.float32), copy=False)

@@ -4,6 +4,9 @@ Means, covariances and ranges are in the fitted space: log10 of a property in it
 ``property_units`` where ``is_logged``, and otherwise the property itself. Sums are always of the
 property itself, and skip values that are not finite. Counts and sums carry the rows' weights.
 
+A selection without a star-forming cut includes galaxies with zero or undefined values. Their
+components come last, and ``states`` marks what they lack.
+
 An unused component has weight 0 and a finite mean and covariance, so it is safe inside any sum.
 The attributes hold the catalogue's ``Description``, the ``Selection``, ``fit_options``, and
 ``rows``: how many rows were fitted, and how many were not for each reason.

@@ -163,8 +163,8 @@ class Spread:
     def on_sample(self, name: str, function: Callable[[np.ndarray], Columns]) -> Passes[Columns]:
         name = digest([self.name, name])
         if (answer := self.scratch.load(name)) is None:
-            draw = functools.partial(_draw, self.seed, 2 / len(self.pieces))
-            sample = Reduction(draw, _side_by_side, function, name="sample-bin")
+            draw = functools.partial(draw_from, self.seed, 2 / len(self.pieces))
+            sample = Reduction(draw, side_by_side, function, name="sample-bin")
             answer = yield sample.over_items(self.pieces)
             self.scratch.save(name, answer)
         return answer
@@ -185,13 +185,13 @@ def _summarise(piece: Stretch) -> Summary:
     return Summary.of(piece.read())
 
 
-def _draw(seed: int, share: float, piece: Stretch) -> np.ndarray:
+def draw_from(seed: int, share: float, piece: Stretch) -> np.ndarray:
     rows = piece.read()
     size = int(np.ceil(share * rows.shape[1]))
     return thinned(rows, size, np.random.default_rng([seed, piece.number]))
 
 
-def _side_by_side(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def side_by_side(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.hstack([first, second])
 
 

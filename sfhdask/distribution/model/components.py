@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import xarray as xr
@@ -11,7 +11,7 @@ from sfhdask.catalog.sample import ALL
 from sfhdask.catalog.selection import Selection
 from sfhdask.distribution.binning import HaloBins
 from sfhdask.distribution.gaussians import ZERO, Gaussians, Normals, ratio
-from sfhdask.distribution.mixtures.schema import MIXTURES, MixtureStatus
+from sfhdask.distribution.mixtures.schema import MIXTURES
 from sfhdask.distribution.properties import Properties, State
 from sfhdask.errors import MissingVariableError, SfhdaskError, suggest
 
@@ -52,8 +52,13 @@ class Components:
             np.where(is_present, np.where(used, joined(name, spread=True), 0), ZERO)
             for name in ("fitted_min", "fitted_max")
         )
-        borrowed = [_is_borrowed(part) for part in populations]
-        self._is_borrowed = np.concatenate(borrowed, axis=2) & (self.counts > 0)
+        # A joint fit is calibrated as a whole, so only those that were made in bins are listed.
+        bounds = pairwise(np.cumsum([0, *(part.sizes["component"] for part in populations)]))
+        self._in_bins = [
+            (slice(*span), _values(part, "fitted_sum"))
+            for span, part in zip(bounds, populations, strict=True)
+            if "status" in part
+        ]
         masses = np.nan_to_num(joined("mean_log_halo_mass", spread=True))
         self.log_halo_mass = np.vecdot(self.bin_shares(), masses)
         self.n_halos = _values(first, "n_halos") if "n_halos" in first else None
@@ -121,14 +126,17 @@ class Components:
 
     @cached_property
     def _restoring(self) -> np.ndarray:
-        """A borrowed covariance is far wider than its few galaxies, whose total it must keep."""
-        shifts, some = np.zeros(self.low.shape), self._is_borrowed
-        sigma = np.sqrt(self.gaussians.covariances[some].diagonal(axis1=1, axis2=2))
-        arrays = self.gaussians.means[some], sigma, self.low[some], self.high[some]
-        is_logged = np.array(self.properties.logged)
-        normals = Normals(*(np.where(is_logged, values, 1)[..., None] for values in arrays))
-        totals = normals.linear_moment(1, clip=False)[..., 0]
-        shifts[some] = is_logged * normals.shift_to(np.ones(1), totals, _MOST_RESTORING)
+        """Clipping may move a bin's sum toward the catalogue's, but not past it or away from it."""
+        shifts = np.zeros(self.low.shape)
+        for own, measured in self._in_bins:
+            for i in np.flatnonzero(self.properties.logged):
+                sigma = np.sqrt(self.gaussians.covariances[..., own, i, i])
+                ends = self.low[..., own, i], self.high[..., own, i]
+                normals = Normals(self.gaussians.means[..., own, i], sigma, *ends)
+                counts = self.counts[..., own]
+                sums = [np.vecdot(counts, normals.linear_moment(1, clip=c)) for c in (True, False)]
+                totals = np.median([*sums, measured[..., i]], axis=0)
+                shifts[..., own, i] = normals.shift_to(counts, totals, _MOST_RESTORING)[..., None]
         return shifts
 
     def totals(self, name: str, *, clip: bool) -> np.ndarray:
@@ -179,14 +187,6 @@ def _states(mixtures: xr.Dataset) -> np.ndarray:
     if "states" in mixtures:
         return _values(mixtures, "states")
     return np.zeros(_values(mixtures, "means").shape, np.uint8)
-
-
-def _is_borrowed(mixtures: xr.Dataset) -> np.ndarray:
-    """Marks the one component of each bin that took its neighbour's covariance."""
-    marks = np.zeros(_values(mixtures, "weights").shape, bool)
-    if "status" in mixtures:
-        marks[..., 0] = _values(mixtures, "status") == MixtureStatus.BORROWED
-    return marks
 
 
 def _tallies(mixtures: xr.Dataset, sums: str, count: str) -> np.ndarray:

@@ -18,7 +18,7 @@ from sfhdask.distribution.occupants.snapshots import Snapshots
 from sfhdask.errors import SfhdaskError
 
 _BY_REDSHIFT = "fitted_sum", "remainder_sum", "remainder_count", "unbinned_sum", "unbinned_count"
-_SHOWN = "shown_redshifts"
+SHOWN = "shown_redshifts"
 _JOINT_DIMS = "redshift", "role", "variable", "mass_cell"
 
 
@@ -37,13 +37,13 @@ def at(joint: xr.Dataset, known: Snapshots, redshift: Any) -> xr.Dataset:
     places = known.place(redshifts, "Choose another redshift.")
     needed = known.fitted[np.union1d(np.floor(places), np.ceil(places)).astype(int)]
     kept = joint.isel(redshift=needed)
-    kept.attrs = {name: value for name, value in joint.attrs.items() if name != _SHOWN}
-    return kept.assign_attrs({_SHOWN: redshifts.tolist()}) if (places % 1).any() else kept
+    kept.attrs = {name: value for name, value in joint.attrs.items() if name != SHOWN}
+    return kept.assign_attrs({SHOWN: redshifts.tolist()}) if (places % 1).any() else kept
 
 
 def binned_populations(joint: xr.Dataset, snapshots: Snapshots) -> list[xr.Dataset]:
     """One for each role."""
-    redshifts = joint.attrs.get(_SHOWN)
+    redshifts = joint.attrs.get(SHOWN)
     if redshifts is None:
         moments = [snapshots.occupants(z) for z in range(joint.sizes["redshift"])]
         blending = np.eye(len(moments))

@@ -1,4 +1,4 @@
-"""The predictions of a run: its centrals and satellites as one model."""
+"""The predictions of a run: of its model, and of its mixtures of centrals and satellites."""
 
 import functools
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Annotated
 import xarray as xr
 from pydantic import AfterValidator, PositiveFloat
 
-from sfhdask.catalog.sample import SampleLike
+from sfhdask.catalog.sample import ALL, SampleLike
 from sfhdask.compute.passes import Passes
 from sfhdask.distribution.halos.models import check_model_name
 from sfhdask.distribution.lines.published import find_line
@@ -26,14 +26,35 @@ def _built_in(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(find_line(name).name for name in names)
 
 
+MassFunctionName = Annotated[str, checked_by(_check_mass_function)]
+LineNames = Annotated[Labels, AfterValidator(_built_in)]
+
+
+def predict_from_model(
+    population: xr.Dataset,
+    *,
+    model: xr.Dataset,
+    sample: SampleLike = None,
+    mass_function: Option[MassFunctionName | None] = None,
+    lines: Option[LineNames | None] = None,
+    volume: Option[PositiveFloat | None] = None,
+    complete_range: Option[tuple[float, float] | None] = None,
+) -> Passes[xr.Dataset]:
+    """``predict``, for the model of every galaxy with this ``volume`` and ``complete_range``."""
+    whole = CGPD(model, volume=volume, complete_range=complete_range)
+    return predict.passes(
+        whole, population, mass_function=mass_function, lines=lines, sample=sample
+    )
+
+
 def predict_from_mixtures(
     population: xr.Dataset,
     *,
     mixtures: xr.Dataset,
     satellite_mixtures: xr.Dataset | None = None,
     sample: SampleLike = None,
-    mass_function: Option[Annotated[str, checked_by(_check_mass_function)] | None] = None,
-    lines: Option[Annotated[Labels, AfterValidator(_built_in)] | None] = None,
+    mass_function: Option[MassFunctionName | None] = None,
+    lines: Option[LineNames | None] = None,
     volume: Option[PositiveFloat | None] = None,
     complete_range: Option[tuple[float, float] | None] = None,
 ) -> Passes[xr.Dataset]:
@@ -53,15 +74,24 @@ def predict_from_mixtures(
 
 
 def summarise(predictions: xr.Dataset) -> str:
-    first = predictions.isel(population=0)
+    """Of all galaxies if the model has them, or else of its first population."""
+    is_whole = predictions["population"].values[-1].startswith(ALL)
+    own, not_computed = predictions.isel(population=-is_whole), predictions.attrs["not_computed"]
     titles = {
-        "cosmic_density_error": "cosmic densities",
-        "intensity_error": "line intensities",
-        "shot_noise_error": "shot noise",
+        "cosmic_density": "cosmic densities",
+        "intensity": "line intensities",
+        "shot_noise": "shot noise",
     }
-    worst = [f"{title} {abs(first[n]).max():.1%}" for n, title in titles.items() if n in first]
-    line = f"largest errors for {first['population'].item()}: {', '.join(worst)}"
-    not_computed = predictions.attrs["not_computed"]
+    worst = [_errors(own, name, title) for name, title in titles.items() if name in own]
     if not worst:
         return f"no densities. {not_computed['densities']}"
+    line = f"largest errors for {own['population'].item()}: {', '.join(worst)}"
     return f"{line}; not computed: {', '.join(not_computed)}" if not_computed else line
+
+
+def _errors(own: xr.Dataset, name: str, title: str) -> str:
+    text = f"{title} {abs(own[f'{name}_error']).max():.1%}"
+    uncertainty = abs(own[f"{name}_uncertainty"] / own[f"{name}_direct"].where(lambda x: x != 0))
+    if uncertainty.isnull().all():
+        return text
+    return f"{text} (sample variance up to {uncertainty.max():.1%})"

@@ -3,31 +3,45 @@
 import contextlib
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from sfhdask.catalog.sample import Sample, SampleLike
+from sfhdask.catalog.blocks import Blocks
+from sfhdask.catalog.sample import Extent, Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, as_dataset
 from sfhdask.compute.bins import log10
 from sfhdask.compute.passes import Passes, in_passes
 from sfhdask.compute.reduction import add
 from sfhdask.distribution.gaussians import ratio
 from sfhdask.distribution.halos.mass_function import MassFunction
+from sfhdask.distribution.halos.weights import is_catalog
+from sfhdask.distribution.joint.census import has_ssfr
+from sfhdask.distribution.lines.applying import applied
 from sfhdask.distribution.lines.kinds import Line
 from sfhdask.distribution.lines.published import LINES
-from sfhdask.distribution.mixtures.rows import RowRule
+from sfhdask.distribution.mixtures.halos import INSIDE
 from sfhdask.distribution.model.cgpd import CGPD
 from sfhdask.distribution.model.lines import checked_lines
+from sfhdask.distribution.model.of_joint import SHOWN
+from sfhdask.distribution.model.quenching import SSFR_EDGES, quenching_limits
 from sfhdask.distribution.predictions import sections
-from sfhdask.distribution.predictions.direct import Measurement, Sums, value_edges
-from sfhdask.distribution.predictions.schema import COPIED, PREDICTIONS
+from sfhdask.distribution.predictions.direct import (
+    LUMINOSITY_EDGES,
+    STELLAR_MASS_EDGES,
+    Measurement,
+    Sums,
+    value_edges,
+)
+from sfhdask.distribution.predictions.schema import COPIED, PREDICTIONS, error_kind
 from sfhdask.distribution.predictions.sections import Results, SideBySide
 from sfhdask.errors import NotApplicableError, SfhdaskError
 
 _DEFAULT_LINES = ("CII", "CO10", "CO10_h2", "Halpha")
 _OF_PROPERTIES = ("densities", "per_halo", "distributions", "relations", "planes")
+_OF_STARS = ("quenching", "stellar_to_halo")
 _OF_LINES = ("luminosities", "intensities", "bias")
 
 
@@ -42,10 +56,13 @@ def predict(
 ) -> Passes[xr.Dataset]:
     """Each prediction beside the same quantity measured from the galaxies, with the error.
 
+    Most also get an uncertainty, from resampling regions of the box.
+
     Parameters
     ----------
     model, population, sample
-        A model, with the galaxies and the sample that it was fitted to.
+        A model, with the galaxies and the sample that it was fitted to. A model that ``at``
+        has put between its snapshots takes that box's galaxies at the new redshift.
     mass_function
         By default the catalogue's own, or "model" for a grid in halo mass.
     lines
@@ -59,28 +76,25 @@ def predict(
     """
     if mass_function is None:
         mass_function = "model" if model.description.sampling == "grid" else "catalog"
-    per_bin = model.weighting("catalog", per_halo=True, relative=True)
-    chosen, edges, scale = _lines(model, lines), value_edges(per_bin.components), per_bin.scale
-    with contextlib.suppress(NotApplicableError):  # each section reports it, if it matters there
-        scale = model.weighting(mass_function, relative=True).scale
-    measurement = Measurement(edges, chosen, scale)
     sample = yield from Sample.of(as_dataset(population, "population"), sample)
-    measured = yield measurement.of(sample, model.populations)
+    extent, blocks = (yield from sample.extent()), (yield from Blocks.of(sample, for_totals=True))
+    chosen, edges = _lines(model, lines), value_edges(model.components)
+    measurement = _measurement(model, edges, chosen, mass_function)
+    region = {} if extent.inside is None else {INSIDE: extent.inside}
+    measured = yield measurement.of(sample, blocks, region)
 
-    sums = [
-        measurement.stacked(measured, number, RowRule.of(part))
-        for number, part in enumerate(model.populations)
-    ]
-    _check_same_rows(model, sums)
+    sums = [measurement.stacked(measured, number) for number in range(len(model.populations))]
+    _check_same_galaxies(model, sums, extent)
     models = [CGPD(part) for part in model.populations]
     if len(models) > 1:
-        models, sums = [*models, model], [*sums, functools.reduce(add, sums)]
+        total = functools.reduce(add, sums) | {"whole": sums[0]["whole"]}
+        models, sums = [*models, model], [*sums, total]
     comparisons = [
         SideBySide(one, its_sums, edges, chosen, mass_function)
         for one, its_sums in zip(models, sums, strict=True)
     ]
     values, not_computed = _halos(model, mass_function), {}
-    for section in _OF_PROPERTIES + (_OF_LINES if chosen else ()):
+    for section in _OF_PROPERTIES + _OF_STARS + (_OF_LINES if chosen else ()):
         try:
             results = [getattr(comparison, section)() for comparison in comparisons]
         except NotApplicableError as reason:
@@ -95,25 +109,57 @@ def predict(
     attrs = model.description.to_attrs() | {
         "mass_function": mass_function if isinstance(mass_function, str) else "table",
         "not_computed": not_computed,
+        **blocks.attrs,
     }
-    return PREDICTIONS.dataset(_coordinates(models, edges, chosen) | values, attrs)
+    return PREDICTIONS.dataset(_coordinates(models, edges, chosen, values) | values, attrs)
 
 
 def _lines(model: CGPD, lines: Sequence[Line | str] | None) -> list[Line]:
-    components = model.weighting("catalog", per_halo=True, relative=True).components
+    components = model.components
     if lines is None:
         logged = set(np.compress(components.properties.logged, model.properties))
         lines = [name for name in _DEFAULT_LINES if logged.issuperset(LINES[name].needs)]
-    return checked_lines(model, lines)
+    # Each relation is checked against its calibration once, and not again by every prediction.
+    checked = (applied(line, model.description, components) for line in checked_lines(model, lines))
+    return [replace(line, calibrated={}) for line in checked]
 
 
-def _check_same_rows(model: CGPD, sums: list[Sums]) -> None:
+def _measurement(
+    model: CGPD, edges: np.ndarray, lines: list[Line], mass_function: MassFunction
+) -> Measurement:
+    scale, bias = np.ones(model.components.bins.shape), np.zeros(model.components.bins.shape)
+    limits = None
+    # Each section reports what is lacking, if it matters there.
+    with contextlib.suppress(NotApplicableError):
+        scale = model.weighting(mass_function, relative=True).scale
+    with contextlib.suppress(NotApplicableError):
+        bias = model.halo_weights.bias if lines else bias
+    with contextlib.suppress(NotApplicableError):
+        limits = quenching_limits(model) if has_ssfr(model.components.properties) else None
+    # Only the catalogue's volume can weigh the galaxies in no bin, which get the least bias.
+    scale = np.column_stack([scale, scale[:, 0] * is_catalog(mass_function)])
+    return Measurement(
+        model.populations, edges, lines, scale, np.hstack([bias, bias[:, :1]]), limits
+    )
+
+
+def _check_same_galaxies(model: CGPD, sums: list[Sums], extent: Extent) -> None:
+    remedy = "Pass the population and the sample that it was fitted to."
     for part, found in zip(model.populations, sums, strict=True):
-        fitted, seen = int(part["n_rows"].sum()), int(found["rows"][:, 0].sum())
-        if fitted != seen:
+        fitted = float(part["n_galaxies"].sum())
+        seen = found["fitted"][0, :, int("states" not in part)]
+        if SHOWN in part.attrs:  # between snapshots, the number is itself a prediction
+            if not np.isclose(extent.volume or 0, model.description.volume or 0, rtol=1e-3):
+                raise SfhdaskError(f"These data and the model differ in volume. {remedy}")
+            if len(lacking := model.redshifts[sum(s["fitted"][0, :, 0] for s in sums) == 0]):
+                raise SfhdaskError(
+                    f"These data hold no galaxies at z = {lacking[0]}. Give model.at the redshift "
+                    "of a snapshot, with all its digits."
+                )
+        elif not np.isclose(fitted, seen.sum(), rtol=1e-6):
             raise SfhdaskError(
-                f"The model was fitted to {fitted:,} {part.attrs['selection']}, but these data "
-                f"hold {seen:,}. Pass the population and the sample that it was fitted to."
+                f"The model was fitted to {fitted:,.0f} {part.attrs['selection']}, but these data "
+                f"hold {seen.sum():,.0f}. {remedy}"
             )
 
 
@@ -129,20 +175,25 @@ def _halos(model: CGPD, mass_function: MassFunction) -> Results:
     return values
 
 
-def _with_error(name: str, model: np.ndarray, direct: np.ndarray) -> Results:
-    if name.startswith(("relation_", "fundamental_")):
+def _with_error(
+    name: str, model: np.ndarray, direct: np.ndarray, uncertainty: np.ndarray | None = None
+) -> Results:
+    if error_kind(name) == "difference":
         error = model - direct
-    elif PREDICTIONS[f"{name}_error"].units == "dex":
+    elif error_kind(name) == "dex":
         with np.errstate(over="ignore"):
             error = log10(ratio(model, direct))
     else:
         error = ratio(model, direct) - 1
-    return {name: model, f"{name}_direct": direct, f"{name}_error": error}
+    others = {"direct": direct, "error": error, "uncertainty": uncertainty}
+    return {name: model} | {f"{name}_{kind}": values for kind, values in others.items()}
 
 
-def _coordinates(models: list[CGPD], edges: np.ndarray, lines: list[Line]) -> dict[str, Any]:
+def _coordinates(
+    models: list[CGPD], edges: np.ndarray, lines: list[Line], values: Results
+) -> dict[str, Any]:
     mixtures, properties = models[0].populations[0], models[0].properties
-    redshifts, luminosities = mixtures["redshift"].values, sections.LUMINOSITY_EDGES
+    redshifts, luminosities = mixtures["redshift"].values, LUMINOSITY_EDGES
     coordinates = {name: mixtures[name].values for name in COPIED} | {
         "population": [model.selection for model in models],
         "value": (edges[:, 1:] + edges[:, :-1]) / 2,
@@ -152,6 +203,9 @@ def _coordinates(models: list[CGPD], edges: np.ndarray, lines: list[Line]) -> di
         coordinates["joint_redshift"] = redshifts[sections.joint_redshifts(len(redshifts))]
     if planes := sections.plane_pairs(properties):
         coordinates |= {"plane": list(map(", ".join, planes)), "plane_term": sections.PLANE_TERMS}
+    if "quenched_fraction" in values:
+        coordinates["log_stellar_mass"] = (STELLAR_MASS_EDGES[1:] + STELLAR_MASS_EDGES[:-1]) / 2
+        coordinates["log_ssfr"] = (SSFR_EDGES[1:] + SSFR_EDGES[:-1]) / 2
     if lines:
         coordinates |= {
             "line": [line.name for line in lines],

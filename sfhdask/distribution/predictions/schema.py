@@ -2,7 +2,11 @@
 
 X is the model's, X_direct the catalogue's own, and X_error is X / X_direct - 1: or log10 of that
 ratio for a distribution, and the difference for a relation. Both describe the same galaxies under
-the same halo weights, so the error is that of the mixtures alone.
+the same halo weights, so the error is that of the mixtures alone. For a selection without a
+star-forming cut, the catalogue's side has every galaxy, also those with zeros or no host.
+
+X_uncertainty is the standard error that both sides owe to the size of the box, in the units of X.
+It comes from leaving out one region at a time, or the halos that the attribute ``resampled`` names.
 
 A variable on ``property`` is in that property's units (``property_units``), times its own. Values
 along a property are in the fitted space: log10 where ``is_logged``. What the catalogue cannot
@@ -11,6 +15,7 @@ support is absent, and the attribute ``not_computed`` says why.
 
 from typing import Any
 
+from sfhdask.compute.jackknife import with_uncertainty
 from sfhdask.distribution.mixtures.schema import MIXTURES
 from sfhdask.variables import Schema, Variable
 
@@ -23,13 +28,16 @@ def _coordinate(name: str, units: str, long_name: str, *dims: str, **kind: Any) 
 
 
 def _compared(name: str, units: str, long_name: str, *dims: str, error: str) -> list[Variable]:
+    variable, uncertainty = with_uncertainty(Variable(name, units, long_name, dims))
     return [
-        Variable(name, units, long_name, dims),
+        variable,
+        *([] if name in _WITHOUT_UNCERTAINTY else [uncertainty]),
         Variable(f"{name}_direct", units, f"{long_name}, measured from the catalogue", dims),
         Variable(f"{name}_error", "dex" if error == "dex" else "1", _ERRORS[error], dims),
     ]
 
 
+_WITHOUT_UNCERTAINTY = "halo_model", "per_halo", "luminosity_per_halo", "joint", "fundamental_plane"
 _ERRORS = {
     "relative": "model over catalogue, minus one",
     "dex": "log10 of model over catalogue",
@@ -58,6 +66,13 @@ COPIED = (
 _VALUES = (*_EACH, "property", "value_bin")
 _PAIRS = ("population", "joint_redshift", "related", "value_bin", "related_bin")
 
+
+def error_kind(name: str) -> str:
+    """How the error of a prediction is defined: a key of ``_ERRORS``."""
+    words = PREDICTIONS[f"{name}_error"].long_name
+    return next(kind for kind, its_words in _ERRORS.items() if its_words == words)
+
+
 PREDICTIONS = Schema(
     *(MIXTURES[name] for name in COPIED),
     _coordinate("population", "1", "selection of galaxies; the last is their total", dtype=str),
@@ -70,6 +85,8 @@ PREDICTIONS = Schema(
     _coordinate("rest_frequency", "GHz", "rest frequency of the line", "line"),
     _coordinate("line_reference", "1", "source of the relation", "line", dtype=str),
     _coordinate("log_luminosity", "dex(Lsun)", "centre of the bin of line luminosity"),
+    _coordinate("log_stellar_mass", "dex(Msun)", "centre of the bin of stellar mass"),
+    _coordinate("log_ssfr", "dex(1/yr)", "centre of the bin of specific SFR"),
     # Halos
     Variable("halo_density", "1/Mpc3", "halos in the bin, as the predictions weight it", _BIN),
     *_compared("halo_model", "1/Mpc3", "halos in a model mass function", *_BIN, error="relative"),
@@ -89,6 +106,12 @@ PREDICTIONS = Schema(
     *_relation("relation_mean", "mean of the related in a bin of the first", *_PAIRS[2:4]),
     *_relation("relation_dispersion", "its standard deviation in the bin", *_PAIRS[2:4]),
     *_relation("fundamental_plane", "least-squares plane of the first", "plane", "plane_term"),
+    # Of the galaxies with stars. Quenched is sSFR <= 1 / (3 t_H).
+    *_relation("overall_quenched_fraction", "quenched fraction"),
+    *_relation("quenched_fraction", "quenched fraction in the bin", "log_stellar_mass"),
+    *_function("ssfr_distribution", "1/dex", "distribution of specific SFR", *_EACH, "log_ssfr"),
+    *_relation("stellar_to_halo", "mean log10 stellar mass of centrals, in Msun", "mass_bin"),
+    *_relation("stellar_to_halo_dispersion", "its standard deviation in the bin", "mass_bin"),
     # Emission lines. The catalogue's values are expectations over the relation's scatter.
     *_function(
         "luminosity_function",
