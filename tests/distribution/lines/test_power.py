@@ -32,19 +32,25 @@ def test_centrals_alone_give_linear_clustering_and_shot_noise(model):
     assert power["total"].attrs["units"] == "uK2 Mpc3"
 
 
-def test_the_one_halo_term_is_the_sum_over_real_pairs(box):
-    galaxies = box.isel(galaxy=abs(box["redshift"] - 2.07) < 0.01)
-    model = sfhdask.CGPD.fit(galaxies, properties=["stellar_mass", "sfr"])
-    power = model.power_spectrum("Halpha", K).isel(redshift=0)
-
+def summed_over_pairs(galaxies):
+    """SFR times SFR times sin(kr) / kr, over the pairs that share a host."""
     table = galaxies[["host_id", "sfr", *POSITIONS]].to_dataframe().query("sfr > 0")
     pairs = table.merge(table, on="host_id").query("galaxy_id_x != galaxy_id_y")
-    side = box.attrs["box_size"]
     apart = abs(np.array([pairs[f"{name}_x"] - pairs[f"{name}_y"] for name in POSITIONS]))
-    distance = np.linalg.norm(np.minimum(apart, side - apart), axis=0)
-    summed = np.sinc(np.outer(K, distance) / np.pi) @ (pairs["sfr_x"] * pairs["sfr_y"])
+    distance = np.linalg.norm(np.minimum(apart, galaxies.attrs["box_size"] - apart), axis=0)
+    return np.sinc(np.outer(K, distance) / np.pi) @ (pairs["sfr_x"] * pairs["sfr_y"])
+
+
+def test_the_one_halo_term_is_a_sum_over_pairs(box):
+    galaxies = box.isel(galaxy=abs(box["redshift"] - 2.07) < 0.01)
+    model = sfhdask.CGPD.fit(galaxies, properties=["stellar_mass", "sfr"])
     per_sfr = model.intensity("Halpha").item() / model.cosmic_density("sfr").item()
-    assert_allclose(power["one_halo"], summed * per_sfr**2 / side**3, rtol=0.15)
+    power = model.power_spectrum("Halpha", K).isel(redshift=0) * box.attrs["volume"] / per_sfr**2
+
+    drawn = [summed_over_pairs(model.populate(galaxies, per="galaxy", seed=s)) for s in range(12)]
+    assert_allclose(power["one_halo"], np.mean(drawn, axis=0), rtol=0.1)
+    real = summed_over_pairs(galaxies) + (galaxies["sfr"].values.astype(float) ** 2).sum()
+    assert_allclose(power["one_halo"] + power["shot"], real, rtol=0.1)
 
 
 @pytest.mark.parametrize("k", [0, [], [np.nan], [[1, 2]]])
