@@ -3,6 +3,7 @@
 ``python -m benchmarks.ingest [SCALE]`` multiplies the sizes. Files are read from the page cache.
 """
 
+import contextlib
 import shutil
 import sys
 import tempfile
@@ -157,19 +158,23 @@ CASES = {
 }
 
 
+@contextlib.contextmanager
+def measured(write, size):
+    """Gives the mock files' folder, a path for a store, the catalogue and the table's times."""
+    with tempfile.TemporaryDirectory() as temporary, one_core():
+        folder, out, copy = (Path(temporary, part) for part in ("input", "out.zarr", "copy"))
+        folder.mkdir()
+        format, read, options = write(folder, int(size))
+        seconds, catalog = ingest_time(format, folder, out, **options)
+        floor = best_time(lambda: read(folder), 2)[0] + writing_time(out, copy)
+        yield folder, out, catalog, [f"{seconds:.2f}", f"{floor:.2f}", f"{seconds / floor:.1f}x"]
+
+
 def main(scale=1.0):
     table = []
     for name, (write, size) in CASES.items():
-        with tempfile.TemporaryDirectory() as temporary, one_core():
-            folder, out, copy = (Path(temporary, part) for part in ("input", "out.zarr", "copy"))
-            folder.mkdir()
-            format, read, options = write(folder, int(size * scale))
-            seconds, catalog = ingest_time(format, folder, out, **options)
-            floor = best_time(lambda: read(folder), 2)[0] + writing_time(out, copy)  # noqa: B023
-            rows = catalog["population"].sizes["galaxy"]
-            table.append(
-                [name, f"{rows:,}", f"{seconds:.2f}", f"{floor:.2f}", f"{seconds / floor:.1f}x"]
-            )
+        with measured(write, size * scale) as (folder, out, catalog, times):
+            table.append([name, f"{catalog['population'].sizes['galaxy']:,}", *times])
             if write is sublink:
                 peer = against_illustris_python(folder, out)
     print_table(["Source", "Population rows", "ingest (s)", "Read + write (s)", "Ratio"], table)

@@ -9,6 +9,7 @@ import multiprocessing
 import re
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import illustris_python
@@ -16,7 +17,7 @@ import numpy as np
 import pyarrow.csv
 
 import sfhdask
-from benchmarks.ingest import ingest_time, read_fields, writing_time
+from benchmarks.ingest import ingest_time, measured, read_fields
 from benchmarks.timing import best_time, one_core, print_table
 from tests.sources import native_files
 from tests.sources.halo_lists import mock_halos, write_hlist
@@ -41,7 +42,7 @@ def tng_snapshot(folder, n_stars, giant_share=0):
     subhalos, groups = native_files.mock_groups(6 * len(counts))
     lengths = np.zeros(len(subhalos["SubhaloSFR"]), int)
     lengths[: 10 * len(counts) : 10] = counts
-    subhalos["SubhaloFlag"][:] = True
+    subhalos["SubhaloFlag"][:], subhalos["SubhaloGasMetallicity"][:] = True, 0.01
     write_run(folder, subhalos, groups, lengths, n_chunks=1 + max(4, n_stars // 5_000_000))
     return "tng", lambda folder: read_fields(folder / "output"), {}
 
@@ -128,21 +129,13 @@ CASES = {
 }
 
 
-def speed(scale, cases=CASES):
+def speed(scale):
     table, peer = [], []
-    for name in cases:
-        write, size = CASES[name]
-        with tempfile.TemporaryDirectory() as temporary, one_core():
-            folder, out, copy = (Path(temporary, part) for part in ("input", "out.zarr", "copy"))
-            folder.mkdir()
-            format, read, options = write(folder, rows := int(size * scale))
-            seconds, catalog = ingest_time(format, folder, out, **options)
-            floor = best_time(lambda: read(folder), 2)[0] + writing_time(out, copy)  # noqa: B023
-            table.append(
-                [name, f"{rows:,}", f"{seconds:.2f}", f"{floor:.2f}", f"{seconds / floor:.1f}x"]
-            )
+    for name, (write, size) in CASES.items():
+        with measured(write, size * scale) as (folder, out, _, times):
+            table.append([name, f"{size * scale:,.0f}", *times])
             if write is tng_snapshot:
-                seconds, catalog = ingest_time(format, folder, out, only="histories")
+                seconds, catalog = ingest_time("tng", folder, out, only="histories")
                 peer.append(against_illustris_python(folder, catalog["histories"], seconds))
     print_table(["Source", "Size", "ingest (s)", "Read + write (s)", "Ratio"], table)
     print_table(
@@ -162,10 +155,10 @@ def memory(scale):
     for write in tng_snapshot, shuffled_table:
         for share in 0, 0.9:
             fresh = multiprocessing.get_context("spawn")
-            with tempfile.TemporaryDirectory() as temporary, fresh.Pool(1) as pool:
+            with tempfile.TemporaryDirectory() as temporary, ProcessPoolExecutor(1, fresh) as pool:
                 (folder := Path(temporary, "input")).mkdir()
                 format, _, options = write(folder, n_stars, share)
-                peak = pool.apply(peak_megabytes, (format, folder, options))
+                peak = pool.submit(peak_megabytes, format, folder, options).result()
             table.append([format, f"{n_stars:,}", f"{share:.0%}", f"{peak:,.0f}"])
     print_table(["Format", "Particles", "In one galaxy", "Peak memory (MB)"], table)
 

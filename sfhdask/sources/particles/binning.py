@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field
 
-from sfhdask.catalog.time_grid import YEARS_PER_GYR, TimeGrid
+from sfhdask.catalog.time_grid import MOST_STEPS, YEARS_PER_GYR, TimeGrid
 from sfhdask.compute.bins import checked_edges
 from sfhdask.errors import SfhdaskError
 from sfhdask.sources.ingest.options import IngestOptions
@@ -20,7 +20,7 @@ EXTRAS = (
     Variable("unbinned_mass", "Msun", "birth mass of the stars born outside the time steps"),
 )
 
-_USUAL_STEPS, _MOST_STEPS = 100, 10_000
+_USUAL_STEPS = 100
 _LATEST_EDGE = 100  # Gyr
 _ROUNDING = 1e-6  # which can put a float32 birth time just beyond the last edge
 _CELLS = 4096
@@ -30,7 +30,7 @@ class StepOptions(IngestOptions):
     time_steps: int | None = Field(
         None,
         gt=0,
-        le=_MOST_STEPS,
+        le=MOST_STEPS,
         description=f"For star particles: equal steps from t = 0 to the snapshot ({_USUAL_STEPS}).",
     )
     edges: Numbers | None = Field(
@@ -50,7 +50,7 @@ def step_edges(options: StepOptions, age: float | None) -> np.ndarray:
         return np.linspace(0, age, (options.time_steps or _USUAL_STEPS) + 1)
     options.refuse("time_steps", because="the edges set the steps")
     edges = checked_edges(
-        options.edges, most=_MOST_STEPS + 1, within=(0, _LATEST_EDGE), units="Gyr of cosmic age"
+        options.edges, most=MOST_STEPS + 1, within=(0, _LATEST_EDGE), units="Gyr of cosmic age"
     )
     if age is None or edges[-1] <= age:
         return edges
@@ -112,10 +112,11 @@ class StarSums:
         birth = np.ascontiguousarray(stars["birth"], np.float64)
         mass = np.ascontiguousarray(stars["birth_mass"], np.float32)
         self._has_metals |= "metallicity" in stars
+        metals = stars["metallicity"] if "metallicity" in stars else np.full_like(mass, np.nan)
         add_stars(
             np.asarray(galaxy, np.int64),
             *(np.clip(ends, 0, len(birth), dtype=np.int64) for ends in (starts, stops)),
-            *(birth, mass, np.ascontiguousarray(stars.get("metallicity", mass), np.float32)),
+            *(birth, mass, np.ascontiguousarray(metals, np.float32)),
             *(self._binning.birth_edges, self._binning.first_steps, self._sums),
         )
 

@@ -115,10 +115,7 @@ def summed(share: Share, binning: Binning, where: str) -> Iterator[Columns]:
     for first, last in row_ranges(len(every), history_rows(binning.n_steps)):
         ids, sums, seen = every[first:last], StarSums(last - first, binning), []
         for stars, runs in blocks:
-            low, high = (
-                np.searchsorted(runs["galaxy_id"], ids[i], s)
-                for i, s in [(0, "left"), (-1, "right")]
-            )
+            low, high = np.searchsorted(runs["galaxy_id"], [ids[0] - 1, ids[-1]], "right")
             if low < high:
                 own = {name: values[low:high] for name, values in runs.items()}
                 own["galaxy_id"] = np.searchsorted(ids, own["galaxy_id"])

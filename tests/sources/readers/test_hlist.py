@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from sfhdask.catalog.halo_counts import HaloCounts
+from sfhdask.sources.readers.hlist import parents
 from tests.sources.halo_lists import BOX, H, mock_halos, write_hlist, write_rockstar
 
 
@@ -34,12 +35,13 @@ def test_a_real_hlist(ingest, real_data):
     assert "volume" not in halos.attrs  # these are only the first lines of the list
 
 
-def test_a_real_rockstar_list_does_not_know_its_hosts(ingest, refused, real_data):
+def test_a_real_rockstar_list(ingest, refused, real_data):
     path = real_data / "halo-lists/out_14.list"
     [halos] = ingest("hlist", path, halo_mass_definition="200c").values()
     np.testing.assert_allclose(halos.halo_mass, np.loadtxt(path)[:, 21] / 0.701, rtol=1e-6)
     np.testing.assert_allclose(halos.redshift, 1 / 0.309249 - 1)
-    assert not {"is_central", "host_id", "host_halo_mass"} & set(halos)
+    assert halos.is_central.all() and not any("<" in name or "_key" in name for name in halos)
+    np.testing.assert_array_equal(halos.host_halo_mass, halos.halo_mass)
     assert halos.attrs["halo_mass_definition"] == "200c"
     assert halos.attrs["particle_mass"] == pytest.approx(4.6139e9 / 0.701)
     refused("differ in their cosmology, box or kind", "hlist", path.parent)
@@ -68,6 +70,26 @@ def test_hosts_match_link_following(read, tmp_path, part_bytes, write, name):
         np.testing.assert_allclose(own.host_halo_mass, table.mvir[hosts] / H, rtol=1e-6)
         assert HaloCounts.from_attrs(halos.attrs).by_redshift[redshift].sum() == 400
     assert halos.attrs["volume"] == pytest.approx((BOX / H) ** 3)
+
+
+def test_hosts_in_a_rockstar_list_match_brute_force(read, tmp_path, part_bytes, monkeypatch):
+    part_bytes(60_000)
+    monkeypatch.setattr(parents, "SEARCH_ROWS", 300)
+    table = mock_halos(1000).drop(columns="upid")
+    table["rvir"] = (table.rvir * 6000).round(1)  # kpc/h, so that many overlap
+    table["z"] /= 10
+    halos = read("hlist", write_rockstar(tmp_path / "out_3.list", table))["population"]
+    centres, radius = table[["x", "y", "z"]].to_numpy(), table.rvir.to_numpy() / 1e3
+    gaps = np.abs(centres[:, None] - centres)
+    holds = np.linalg.norm(np.minimum(gaps, BOX - gaps), axis=2) < radius
+    holds &= radius > radius[:, None]
+    assert (holds & (gaps[..., 0] > BOX / 2)).any()  # across the edge of the box
+    host = parent = np.where(holds.any(axis=1), (holds * radius).argmax(axis=1), np.arange(1000))
+    while (host != parent[host]).any():
+        host = parent[host]
+    np.testing.assert_array_equal(halos["is_central"], ~holds.any(axis=1))
+    np.testing.assert_array_equal(halos["host_id"], table.id[host])
+    np.testing.assert_allclose(halos["host_halo_mass"], table.mvir[host] / H, rtol=1e-6)
 
 
 def test_a_list_that_is_cut_short_has_no_volume(ingest, tmp_path):

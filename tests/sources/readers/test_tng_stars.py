@@ -165,6 +165,11 @@ def test_cutouts_alone_and_with_their_catalogue(ingest, refused, tmp_path):
     xr.testing.assert_equal(catalog["histories"].sfr_full, alone.sfr_full)
     assert "volume" not in catalog["histories"].attrs
 
+    lean = {name: stars[2][name] for name in FIELDS[:2]}
+    write_stars(folder / "cutout_2.hdf5", lean, CUTOUT | {"CutoutID": 2})
+    metals = ingest("tng", folder, edges="0,5,13")["histories"].metallicity_history
+    assert metals[0].isnull().all() and metals[1].equals(alone.metallicity_history[1])
+
     shutil.copy(folder / "cutout_2.hdf5", path := folder / "cutout_99.hdf5")
     refused("ID 2 is a duplicate", "tng", folder)
     for change, message in [

@@ -11,7 +11,8 @@ from pydantic import Field
 from sfhdask.catalog.schema import POSITIONS, VELOCITIES
 from sfhdask.errors import SfhdaskError
 from sfhdask.sources.ingest.options import IngestOptions
-from sfhdask.sources.ingest.units import fraction, scaled
+from sfhdask.sources.ingest.units import KPC_PER_MPC, fraction, scaled
+from sfhdask.sources.tables.spills import KEY
 from sfhdask.sources.tables.table import Column, as_kind
 from sfhdask.sources.tables.text import TextTable
 from sfhdask.store.pieces import Columns
@@ -19,6 +20,8 @@ from sfhdask.variables import Variable
 
 PARENT = "<parent>"
 """The ID of a halo that holds this one, or -1."""
+RADIUS = "<radius>"
+"""In comoving Mpc. Halos that name no parent have this instead, and their ID as ``KEY``."""
 
 EXTRAS = (
     Variable("concentration", "1", "virial radius over scale radius"),
@@ -32,7 +35,7 @@ _MASSES = {"vir": "mvir", "200c": "M200c", "200m": "M200b", "500c": "M500c"}
 _AXES = dict(zip([*POSITIONS, *VELOCITIES], ["x", "y", "z", "vx", "vy", "vz"], strict=True))
 _OPTIONAL = {
     "<scale factor>": "scale",
-    "<radius>": "rvir",
+    RADIUS: "rvir",
     "<scale radius>": "rs",
     "halo_vmax": "vmax",
     "halo_spin": "Spin_Bullock",
@@ -69,6 +72,8 @@ class HaloList(TextTable):
         self._sources |= {n: found for n, s in _OPTIONAL.items() if (found := self.find(s))}
         if parent := self.find("upid") or self.find("pid"):
             self._sources[PARENT] = parent
+        else:
+            self._sources[RADIUS] = self.column("rvir")
         if self._scale_factor is None and "<scale factor>" not in self._sources:
             raise SfhdaskError(
                 f"{path} has neither a scale column nor a line '#a = ...', so its redshift is "
@@ -77,7 +82,7 @@ class HaloList(TextTable):
         self._extra = [self.column(name) for name in options.columns]
 
     @property
-    def has_hosts(self) -> bool:
+    def has_parents(self) -> bool:
         return PARENT in self._sources
 
     def read(self, h: float, part: range) -> Iterator[Columns]:
@@ -96,7 +101,7 @@ class HaloList(TextTable):
         if not np.all((scale_factor > 0) & (scale_factor < 2)):
             raise SfhdaskError(f"{self.path} has an impossible scale factor. Fetch it again.")
         redshift = np.round(1 / scale_factor - 1, 12) + 0.0
-        radius, scale_radius = rows.pop("<radius>", None), rows.pop("<scale radius>", None)
+        radius, scale_radius = rows.pop(RADIUS, None), rows.pop("<scale radius>", None)
         halos = {
             name: values
             if values.dtype.kind == "i"
@@ -105,6 +110,8 @@ class HaloList(TextTable):
         }
         if radius is not None and scale_radius is not None:
             halos["concentration"] = fraction(radius, scale_radius)
+        if not self.has_parents:
+            halos |= {RADIUS: scaled(radius, 1 / KPC_PER_MPC / h), KEY: rows["galaxy_id"]}
         return halos | {"redshift": np.broadcast_to(redshift, len(rows["galaxy_id"]))}
 
     def _names(self) -> list[str]:

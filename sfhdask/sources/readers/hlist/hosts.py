@@ -31,8 +31,8 @@ def find_hosts(name: str, batches: Sequence[Spilled], scratch: Scratch) -> list[
         parents = [functools.partial(_parents, link) for link in links]
         links, step = join(f"{name}-{number}", links, parents, scratch), _followed
     raise SfhdaskError(
-        f"In {batches[np.argmax(changes)].path}, some halos are each other's hosts. The file is "
-        "damaged, so fetch it again."
+        f"In {batches[changes.index(max(changes))].path}, some halos are each other's hosts. The "
+        "file is damaged, so fetch it again."
     )
 
 
@@ -58,8 +58,8 @@ def _parents(links: Spilled) -> Iterator[Columns]:
     yield {KEY: rows["galaxy_id"], _GRANDPARENT: rows[KEY], _IS_NESTED: is_nested}
 
 
-def _followed(links: Spilled, spill: Spill) -> tuple[Piece, int]:
-    rows = links.load()
+def _followed(batch: Spilled, spill: Spill) -> tuple[Piece, int]:
+    rows = batch.load()
     parent = np.where(rows[_IS_NESTED], rows[_GRANDPARENT], rows[KEY])
     return spill.write({"galaxy_id": rows["galaxy_id"], KEY: parent}), int(rows[_IS_NESTED].sum())
 

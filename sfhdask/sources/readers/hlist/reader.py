@@ -12,6 +12,7 @@ from sfhdask.errors import SfhdaskError
 from sfhdask.sources.ingest.source import Batch, Part, Reader, Source
 from sfhdask.sources.readers.hlist.halos import EXTRAS, HaloList, HaloListOptions
 from sfhdask.sources.readers.hlist.hosts import find_hosts, with_hosts
+from sfhdask.sources.readers.hlist.parents import with_parents
 from sfhdask.sources.simulation import simulation_for
 from sfhdask.sources.tables.spills import Spilled, spill_all
 from sfhdask.store.pieces import read_piece
@@ -26,12 +27,18 @@ def _plan(files: list[Path], options: HaloListOptions, scratch: Scratch) -> Sour
     options.refuse("min_stellar_mass", because="a list of halos has no stars")
     lists = [HaloList(path, options) for path in files]
     for other in lists[1:]:
-        if (other.run, other.has_hosts) != (lists[0].run, lists[0].has_hosts):
+        if (other.run, other.has_parents) != (lists[0].run, lists[0].has_parents):
             raise SfhdaskError(
                 f"{lists[0].path} and {other.path} differ in their cosmology, box or kind. Give "
                 "the hlist files of one run, or else its Rockstar lists."
             )
     simulation = simulation_for(options, lists[0].run)
+    side = (simulation.box_size or 0) / simulation.little_h
+    if not (side or lists[0].has_parents):
+        raise SfhdaskError(
+            f"{lists[0].path} names no hosts, and finding them needs the size of the box, which "
+            "its header lacks. Give --box-size."
+        )
     reads = [
         (halos.path, functools.partial(halos.read, simulation.little_h, part))
         for halos in lists
@@ -40,31 +47,29 @@ def _plan(files: list[Path], options: HaloListOptions, scratch: Scratch) -> Sour
     snapshots = defaultdict(list)  # Rockstar's IDs start anew in each
     for batch in spill_all("parse", reads, scratch):
         snapshots[read_piece(batch.piece, slice(1), ["redshift"])["redshift"].item()].append(batch)
-    parts, is_whole = [], not options.allow_partial
+    parts, is_whole = [], bool(side) and not options.allow_partial
     for number, batches in enumerate(snapshots.values()):
-        hosts = find_hosts(f"hosts-{number}", batches, scratch) if lists[0].has_hosts else None
+        if not lists[0].has_parents:
+            batches = with_parents(f"parents-{number}", batches, side, scratch)
+        hosts = find_hosts(f"hosts-{number}", batches, scratch)
         parts += [
-            Part(batch.path, functools.partial(_halos, batch, hosts[i] if hosts else None))
-            for i, batch in enumerate(batches)
+            Part(batch.path, functools.partial(_halos, batch, subhalos))
+            for batch, subhalos in zip(batches, hosts, strict=True)
         ]
-        if is_whole and simulation.box_size:
-            side = simulation.box_size / simulation.little_h
-            is_whole = _fills_box(f"cells-{number}", batches, side, scratch)
+        is_whole = is_whole and _fills_box(f"cells-{number}", batches, side, scratch)
     return Source(
         parts,
         simulation,
         whole_box=is_whole,
         no_histories="a list of halos has no star formation",
         halo_mass_definition=options.halo_mass_definition,
-        choices={}
-        if lists[0].has_hosts
-        else {"hosts": "unknown; Rockstar's find_parents adds them"},
+        choices={"hosts": "as listed" if lists[0].has_parents else "found by their virial radii"},
         extras=EXTRAS,
     )
 
 
-def _halos(batch: Spilled, subhalos: Spilled | None) -> Iterator[Batch]:
-    yield Batch(with_hosts(batch.load(), subhalos) if subhalos else batch.load())
+def _halos(batch: Spilled, subhalos: Spilled) -> Iterator[Batch]:
+    yield Batch(with_hosts(batch.load(), subhalos))
 
 
 def _fills_box(name: str, batches: Sequence[Spilled], side: float, scratch: Scratch) -> bool:

@@ -35,7 +35,7 @@ class Files:
 
 def sort_out(paths: list[Path], scratch: Scratch) -> Files:
     """By name, but for the files of single subhalos, which their users name."""
-    files, others = Files(), []
+    files, others = Files(), list[Path]()
     for path in paths:
         if match := re.search(_GROUPS, path.name, re.I):
             earlier = files.groups.setdefault(int(match[1]), {}).setdefault(
