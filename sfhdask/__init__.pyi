@@ -60,6 +60,7 @@ from .pipeline.export import to_dataframe as to_dataframe
 from .pipeline.overview import info as info
 from .pipeline.populating import populate as populate
 from .pipeline.run import run as run
+from .pipeline.skipping import skip_if_unsupported as skip_if_unsupported
 from .sources.arrays import from_arrays as from_arrays
 from .sources.arrays import from_dataframe as from_dataframe
 from .sources.ingest import ingest as ingest

@@ -209,6 +209,14 @@ _ROWS = (
     ),
     Step("model", joint.fit_joint, JOINT, joint.summarise, group="population"),
     Step(
+        "model_predictions",
+        predictions.predict_from_model,
+        PREDICTIONS,
+        predictions.summarise,
+        group="population",
+        needs=("model",),
+    ),
+    Step(
         "validation",
         validation.validate_model,
         VALIDATION,

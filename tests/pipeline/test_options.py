@@ -82,6 +82,12 @@ OTHER_VALUES = {
         "volume": 1e6,
         "complete_range": [11.4, 13],
     },
+    "model_predictions": {
+        "mass_function": "despali16",
+        "lines": ["CII"],
+        "volume": 1e6,
+        "complete_range": [11.4, 13],
+    },
 }
 # Quick settings, and those without which an option has nothing to act on.
 USUAL = {
@@ -92,6 +98,8 @@ USUAL = {
     "satellite_mixtures": {"restarts": 1},
     "history_mixtures": {"restarts": 1, "selection": "star_forming_centrals"},
     "predictions": {"mass_function": "tinker08"},
+    "model": {"max_components": 2},
+    "model_predictions": {"mass_function": "tinker08"},
 }
 
 
