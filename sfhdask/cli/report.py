@@ -12,11 +12,15 @@ def report(
     pdf: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="Also write each figure there as a PDF.")
     ] = None,
+    figure: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Write only this figure's PDF. May be repeated."),
+    ] = None,
 ) -> None:
     """Draw the report again from stored results, without the catalogue."""
     from sfhdask.pipeline.reports import write_reports
 
-    for url in write_reports(folder, pdf=pdf):
+    for url in write_reports(folder, pdf=pdf, figures=figure or ()):
         print(f"Report: {url}")
     if pdf is not None:
         print(f"Figures: {pdf}")

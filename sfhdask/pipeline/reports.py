@@ -1,19 +1,26 @@
 """Write the page for whatever a folder holds: a run, a comparison or both."""
 
-from sfhdask.pipeline.compare import COMPARISON, comparison_table, open_comparison
-from sfhdask.report.page import write_comparison_report, write_report
+from collections.abc import Sequence
+
+from sfhdask.pipeline.compare import COMPARISON
+from sfhdask.report.page import comparison_page, run_page, write_pdfs
 from sfhdask.store.location import PathLike, locate
 from sfhdask.store.record import read_record
 from sfhdask.store.results import RESULTS
 
 
-def write_reports(folder: PathLike, *, pdf: PathLike | None = None) -> list[str]:
-    """Return the pages' addresses. With ``pdf``, each figure also goes into that folder."""
+def write_reports(
+    folder: PathLike, *, pdf: PathLike | None = None, figures: Sequence[str] = ()
+) -> list[str]:
+    """Return the pages' addresses. With ``pdf``, all figures, or these, go into that folder."""
     store = f"{locate(folder).removesuffix(f'/{COMPARISON}')}/{COMPARISON}"
     pages = []
     if read_record(store):
-        table = comparison_table(open_comparison(store))
-        pages.append(write_comparison_report(store, table, pdf=pdf))
+        # These load every analysis, which would take as long as the page itself.
+        from sfhdask.pipeline.compare import comparison_table, open_comparison
+
+        pages.append(comparison_page(store, comparison_table(open_comparison(store))))
     if not pages or read_record(f"{locate(folder)}/{RESULTS}"):
-        pages.append(write_report(folder, pdf=pdf))
-    return pages
+        pages.append(run_page(folder))
+    write_pdfs(pages, pdf, figures)
+    return [page.write() for page in pages]

@@ -1,4 +1,4 @@
-"""The figures of Cohn (2018) and Zhang et al. (2023), and more, drawn from stored results.
+"""The usual figures of galaxies, and those of the two papers, drawn from stored results.
 
 Each function takes the opened results of a run, or the one step's result that it draws, and
 returns its axes: one, or a flat array of them. ``ax`` is where to draw: an axes for each panel, an
@@ -13,6 +13,7 @@ from sfhdask.plot.fits import *
 from sfhdask.plot.learning import *
 from sfhdask.plot.lines import *
 from sfhdask.plot.mixtures import *
+from sfhdask.plot.populations import *
 from sfhdask.plot.predictions import *
 from sfhdask.plot.quality import *
 from sfhdask.plot.relations import *

@@ -5,19 +5,17 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib.axes import Axes
+from matplotlib import colormaps
 from matplotlib.colors import LogNorm
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from sfhdask.errors import TooFewGalaxiesError
-from sfhdask.plot.canvas import RED, colour_bar
-
-Span = tuple[float, float]
+from sfhdask.plot.chart import Axis, Cells, Panel, Scale, Span
+from sfhdask.plot.styles import RED
 
 OUTSIDE = 0.05, 0.32
 
 _TAIL = 0.002
-_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_COUNTS = colormaps["viridis_r"]
 
 
 def edges_of(centres: Any) -> np.ndarray:
@@ -28,9 +26,10 @@ def edges_of(centres: Any) -> np.ndarray:
 
 def bulk(counts: xr.DataArray, dim: str, tail: float = _TAIL) -> Span:
     """The range that leaves out this share of the counts at each end."""
-    below = counts.sum([other for other in counts.dims if other != dim]).to_numpy().cumsum()
+    others = tuple(axis for axis, other in enumerate(counts.dims) if other != dim)
+    below = np.nansum(counts.values, others).cumsum()
     if not (len(below) and below[-1] > 0):
-        raise TooFewGalaxiesError(f"No galaxy has a value of {dim} to draw.")
+        raise TooFewGalaxiesError("No galaxy has a value in the range of this figure.")
     first, last = np.searchsorted(below, below[-1] * np.array([tail + 1e-12, 1 - tail]))
     edges = edges_of(counts[dim])
     return edges[first], edges[last + 1]
@@ -45,7 +44,7 @@ def merged(
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Counts in wider bins, and their edges. Fewer galaxies get fewer bins across each span."""
     wanted = np.clip(2.5 * n_galaxies ** (1 / 3), 12, 80)
-    values, all_edges = counts.transpose(*spans).to_numpy(), []
+    values, all_edges = counts.variable.transpose(*spans).values, []
     for axis, (dim, (low, high)) in enumerate(spans.items()):
         edges = edges_of(counts[dim])
         width = edges[1] - edges[0]
@@ -56,63 +55,45 @@ def merged(
 
 
 def steps(
-    ax: Axes, counts: xr.DataArray, span: Span, *, n_galaxies: float, total: float, **style: Any
-) -> None:
-    """A histogram as a share of ``total`` per unit. ``n_galaxies`` sets how fine it is."""
+    panel: Panel, counts: xr.DataArray, span: Span, *, n_galaxies: float, total: float, **style: Any
+) -> np.ndarray:
+    """Draw and return shares of ``total`` per unit. ``n_galaxies`` sets how fine the bins are."""
     values, (edges,) = merged(counts, {str(counts.dims[0]): span}, n_galaxies)
-    outline(ax, values / (np.diff(edges) * (total or 1)), edges, **style)
-    ax.set_xlim(span)
-
-
-def outline(
-    ax: Axes, values: np.ndarray, edges: np.ndarray, *, fill: bool = False, **style: Any
-) -> None:
-    """Like ``Axes.stairs``, which takes ten times as long to find its limits."""
-    x, y = np.repeat(edges, 2), np.pad(np.repeat(values, 2), 1)
-    drawn = ax.fill_between(x, y, linewidth=0, **style) if fill else ax.plot(x, y, **style)[0]
-    drawn.sticky_edges.y.append(0)
+    filled = np.flatnonzero(values)
+    first, end = (filled[0], filled[-1] + 1) if len(filled) else (0, 0)
+    heights = (values / (np.diff(edges) * (total or 1)))[first:end]
+    panel.histogram(edges[first : end + 1], heights, **style)
+    panel.x.limits = span
+    return heights
 
 
 def images(
-    axes: Sequence[Axes] | np.ndarray,
-    tables: Sequence[xr.DataArray],
-    spans: dict[str, Span] | None = None,
-    *,
-    bar: Axes | None = None,
+    panels: Sequence[Panel], tables: Sequence[xr.DataArray], spans: dict[str, Span] | None = None
 ) -> None:
-    """Counts on (x, y) under one logarithmic colour scale, which stands beside ``bar``."""
-    drawn, fullest = [], max(float(counts.sum()) for counts in tables)
-    for ax, counts in zip(axes, tables, strict=True):
+    """Counts on (x, y) under one logarithmic colour scale, which stands beside the last panel."""
+    fullest = max(float(counts.values.sum()) for counts in tables)
+    found = []
+    for panel, counts in zip(panels, tables, strict=True):
         shown = spans or {str(dim): bulk(counts, str(dim)) for dim in counts.dims}
-        values, (x, y) = merged(counts, shown, 2 * fullest)
-        extent = x[0], x[-1], y[0], y[-1]
-        cells = np.ma.masked_equal(values.T, 0)
-        options: dict[str, Any] = {"origin": "lower", "aspect": "auto", "interpolation": "none"}
-        drawn.append((ax.imshow(cells, "viridis_r", extent=extent, **options), values.max()))
-        ax.set(**dict(zip(("xlim", "ylim"), shown.values(), strict=True)))
-    scale = LogNorm(1, max(10, *(most for _, most in drawn)))
-    for image, _ in drawn:
-        image.set_norm(scale)
-    if bar is not None:
-        colour_bar(bar, drawn[0][0], "galaxies in a cell", format=FuncFormatter(_power_of_ten))
+        found.append(merged(counts, shown, 2 * fullest))
+        panel.x.limits, panel.y.limits = shown.values()
+    most = max(10, *(values.max() for values, _ in found))
+    decades = 10.0 ** np.arange(int(np.log10(most)) + 1)
+    scale = Scale("galaxies in a cell", _COUNTS, LogNorm(1, most), decades.tolist())
+    for panel, (values, (x, y)) in zip(panels, found, strict=True):
+        panel.cells = Cells(x, y, np.where(values > 0, values, np.nan), scale)
+    panels[-1].has_colour_bar = True
 
 
-def contours(ax: Axes, x: Any, y: Any, density: np.ndarray, levels: np.ndarray) -> None:
+def contours(panel: Panel, x: Any, y: Any, density: np.ndarray, levels: np.ndarray) -> None:
     """Of a density on (x, y), at the levels that leave the shares ``OUTSIDE`` outside."""
-    ax.contour(x, y, density.T, np.unique(levels), colors=RED, linewidths=[0.8, 1.4])
+    for level, outside, width in zip(levels, OUTSIDE, (0.8, 1.6), strict=True):
+        label = f"model: {1 - outside:.0%}"
+        panel.contour(x, y, density, level, color=RED, linewidth=width, label=label)
 
 
-def _power_of_ten(value: float, _: Any) -> str:
-    power = round(np.log10(value))
-    return f"{value:g}" if abs(power) < 3 else f"10{str(power).translate(_SUPERSCRIPTS)}"
-
-
-def logarithmic(ax: Axes, limits: Span) -> None:
-    """A logarithmic y axis without minor ticks or mathematical text, which are slow to draw."""
-    ax.set(yscale="log", ylim=limits)
-    ax.yaxis.set_major_locator(LogLocator(numticks=6))
-    ax.yaxis.set_minor_locator(NullLocator())
-    ax.yaxis.set_major_formatter(FuncFormatter(_power_of_ten))
+def logarithmic(axis: Axis, limits: Any) -> None:
+    axis.is_log, axis.limits = True, (float(limits[0]), float(limits[1]))
 
 
 def log10(values: Any) -> np.ndarray:

@@ -1,169 +1,186 @@
-"""Panels, legends and colours. Layouts are fixed in inches, which is quicker than solving them."""
+"""Paint a chart with matplotlib. Layouts are fixed in inches, so that panels keep their size."""
 
 import math
-import re
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
+import matplotlib
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from sfhdask.errors import SfhdaskError
+from sfhdask.plot import labels
+from sfhdask.plot.chart import (
+    STRIP,
+    Band,
+    Chart,
+    Curve,
+    Histogram,
+    Mark,
+    Panel,
+    Rule,
+    labelled,
+)
 
 Target = Axes | Iterable[Axes] | Figure | None
 """Where to draw: an axes for each panel, an empty figure to lay out, or a new pyplot figure."""
 
-# Okabe and Ito's colours, without the yellow that vanishes on white.
-COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"
-BLUE, RED = COLOURS[:2]
-GREY, SHADE = "#555555", "#D4D4D4"
-DASHES = "-", "--", ":", "-."
-MARKERS = "o", "s", "^", "D", "v", "P", "X"
-
-_ORDERED = LinearSegmentedColormap.from_list("ordered", ["#3B0F70", BLUE, "#3FB68B", "#E69F00"])
-_MARKUP = re.compile(r"\\mathrm|[${}_^]")
-_LAID_OUT = "sfhdask"  # marks the figures whose size is ours to change
-_LEFT, _RIGHT, _BOTTOM, _TOP = 0.85, 0.25, 0.6, 0.35
+_LEFT, _RIGHT, _BOTTOM, _TOP, _COLOUR_BAR = 0.85, 0.2, 0.6, 0.3, 0.75
+_LETTER = 0.068  # of a legend or a tick
+_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "title_fontsize": "small"}
 
 
-def panels(
-    target: Target,
-    count: int,
-    *,
-    columns: int | None = None,
-    size: tuple[float, float] = (2.9, 2.2),
-    gaps: tuple[float, float] = (0.9, 0.9),
-    below: float = 0,
-    left: float = 0,
-    cells: Iterable[int] | None = None,
-) -> np.ndarray:
-    """A flat array of axes, row by row, with further inches of margin ``below`` and ``left``.
+class JournalFigure(Figure):
+    """Saved with TrueType fonts. Journals refuse matplotlib's usual Type 3."""
 
-    ``cells`` are their places in the grid, if some stay empty.
-    """
-    if target is not None and not isinstance(target, Figure):
-        given = np.ravel(np.asarray(target, object))
-        if len(given) < count:
-            raise SfhdaskError(
-                f"This figure has {count} panels, and ax holds {len(given)}. Give {count} axes, "
-                "an empty figure, or nothing."
-            )
-        return given[:count]
+    def savefig(self, *args: Any, **options: Any) -> None:
+        with matplotlib.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):
+            super().savefig(*args, **options)
+
+
+def paint(chart: Chart, target: Target, *, is_mock: bool) -> Any:
+    """Return the axes: a flat array, or that of a lone panel."""
     if target is None:
         from matplotlib import pyplot
 
-        target = pyplot.figure()
-    places = list(range(count) if cells is None else cells)
-    columns = min(columns or (2 if count == 4 else 3), count)
-    rows = max(places) // columns + 1
-    width = _LEFT + left + columns * size[0] + (columns - 1) * gaps[0] + _RIGHT
-    height = _BOTTOM + below + rows * size[1] + (rows - 1) * gaps[1] + _TOP
-    target.set(gid=_LAID_OUT, layout_engine="none", size_inches=(width, height))
-    target.subplots_adjust(
-        (_LEFT + left) / width,
-        (_BOTTOM + below) / height,
-        1 - _RIGHT / width,
-        1 - _TOP / height,
-        gaps[0] / size[0],
-        gaps[1] / size[1],
+        target = pyplot.figure(FigureClass=JournalFigure)
+    entries = {label: _handle(mark) for label, mark in chart.legend().items()}
+    if isinstance(target, Figure):
+        axes = _lay_out(target, chart, entries)
+    else:
+        axes = _given(target, len(chart.panels))
+        if entries or chart.legend_title:
+            axes[0].legend(entries.values(), entries.keys(), title=chart.legend_title, **_LEGEND)
+    for ax, panel, (row, column) in zip(axes, chart, chart.places(), strict=True):
+        _paint_panel(ax, panel)
+        if chart.is_triangle:
+            _keep_outer_labels(ax, x=row == chart.columns - 1, y=row > column == 0)
+    if is_mock:
+        owner = target if isinstance(target, Figure) else axes[0]
+        place = target.transFigure if isinstance(target, Figure) else axes[0].transAxes
+        owner.text(0.995, 0.005, "mock", transform=place, ha="right", va="bottom", color="gray")
+    return axes[0] if chart.is_lone else axes
+
+
+def _given(target: Axes | Iterable[Axes], count: int) -> np.ndarray:
+    given = np.ravel(np.asarray(target, object))
+    if len(given) < count:
+        raise SfhdaskError(
+            f"This figure has {count} panels, and ax holds {len(given)}. Give {count} axes, "
+            "an empty figure, or nothing."
+        )
+    return given[:count]
+
+
+def _lay_out(figure: Figure, chart: Chart, entries: dict[str, Artist]) -> np.ndarray:
+    """Size the figure for its panels, with the legend above them."""
+    (across, up), places = chart.size, chart.places()
+    rows, columns = places[-1][0] + 1, chart.columns
+    left = max(_LEFT, *(0.2 + _LETTER * panel.y.longest_name for panel in chart))
+    below = _BOTTOM + max(
+        _LETTER * panel.x.longest_name if panel.x.is_crowded else 0 for panel in chart
     )
-    grid = target.add_gridspec(rows, columns)
-    return np.array([_styled(target.add_subplot(grid[place])) for place in places])
+    below += (STRIP + 0.04) * up * any(panel.strip for panel in chart)
+    bars = {
+        column for panel, (_, column) in zip(chart, places, strict=True) if panel.has_colour_bar
+    }
+    gaps = left + _COLOUR_BAR * bool(bars - {columns - 1}), below + _TOP
+    gaps = (0.08, 0.08) if chart.is_triangle else gaps
+    right = _RIGHT + _COLOUR_BAR * (columns - 1 in bars)
+    width = left + columns * across + (columns - 1) * gaps[0] + right
+
+    widest = 0.55 + _LETTER * max((len(labels.plain(label)) for label in entries), default=0)
+    lines = math.ceil(len(entries) / max(int(width / widest), 1))
+    top = 0.15 + _TOP * any(panel.title for panel in chart)
+    top += 0.2 * (lines + bool(chart.legend_title))
+    height = below + rows * up + (rows - 1) * gaps[1] + top
+    figure.set(layout_engine="none", size_inches=(width, height))
+    sides = left / width, below / height, 1 - right / width, 1 - top / height
+    figure.subplots_adjust(*sides, gaps[0] / across, gaps[1] / up)
+    if entries or chart.legend_title:
+        shape = {"loc": "upper center", "ncols": math.ceil(len(entries) / lines) if lines else 1}
+        figure.legend(
+            entries.values(), entries.keys(), title=chart.legend_title, **shape, **_LEGEND
+        )
+    grid = figure.add_gridspec(rows, columns)
+    return np.array([_styled(figure.add_subplot(grid[place])) for place in places])
 
 
-def panel(target: Target, size: tuple[float, float] = (4.4, 3.0), **margins: Any) -> Axes:
-    return panels(target, 1, size=size, **margins)[0]
-
-
-def _styled(ax: Axes) -> Axes:
+def _styled(ax: Axes, ticks: int = 5) -> Axes:
     ax.tick_params(direction="in", labelsize="small")
-    ax.locator_params(nbins=5)
+    ax.locator_params("x", nbins=5)
+    ax.locator_params("y", nbins=ticks)
     return ax
 
 
-def describe(ax: Axes, x: str = "", y: str = "", title: str = "") -> None:
-    ax.set(xlabel=x, ylabel=y)
-    if title:
-        ax.set_title(title, fontsize="medium", y=1)  # a given y saves measuring the whole panel
+def _keep_outer_labels(ax: Axes, *, x: bool, y: bool) -> None:
+    ax.tick_params(labelbottom=x, labelleft=y)
+    ax.set(xlabel=ax.get_xlabel() * x, ylabel=ax.get_ylabel() * y)
 
 
-STRIP = 0.3
-"""The height of a strip of residuals, over that of its panel."""
+def _paint_panel(ax: Axes, panel: Panel) -> None:
+    if cells := panel.cells:
+        options: dict[str, Any] = {"origin": "lower", "aspect": "auto", "interpolation": "none"}
+        extent, scale = (cells.x[0], cells.x[-1], cells.y[0], cells.y[-1]), cells.scale
+        image = ax.imshow(cells.values.T, scale.colours, scale.norm, extent=extent, **options)
+        if panel.has_colour_bar:
+            bar = ax.figure.colorbar(
+                image, cax=ax.inset_axes((1.03, 0, 0.04, 1)), label=scale.label
+            )
+            bar.set_ticks(scale.ticks, labels=[labels.number(tick) for tick in scale.ticks])
+            bar.minorticks_off()
+            bar.ax.tick_params(labelsize="small")
+    for mark in panel.marks:
+        _paint_mark(ax, mark)
+    if panel.y.is_log:
+        ax.set_yscale("log")
+    for name, axis, span in zip("xy", (panel.x, panel.y), panel.spans(), strict=True):
+        if axis.ticks is not None:
+            ticks = axis.named_ticks()
+            getattr(ax, f"set_{name}ticks")(list(ticks), list(ticks.values()))
+        elif axis.is_whole:
+            getattr(ax, f"{name}axis").get_major_locator().set_params(integer=True, nbins=10)
+        ax.set(**{f"{name}label": axis.label})
+        if axis.limits != (None, None):
+            ax.set(**{f"{name}lim": span})
+    if panel.x.is_crowded:
+        ax.tick_params("x", labelrotation=90)
+    ax.set_title(panel.title, fontsize="medium")
+    if panel.has_own_legend:
+        entries = labelled(panel.marks)
+        ax.legend(list(map(_handle, entries.values())), entries.keys(), handlelength=1, **_LEGEND)
+    if panel.strip:
+        below = _styled(ax.inset_axes((0, -STRIP - 0.04, 1, STRIP), sharex=ax), ticks=3)
+        _paint_panel(below, panel.strip)
+        _keep_outer_labels(ax, x=False, y=True)
 
 
-def strip(ax: Axes, x: str, y: str) -> Axes:
-    """Axes for residuals, under a panel."""
-    below = _styled(ax.inset_axes((0, -STRIP - 0.04, 1, STRIP), sharex=ax))
-    below.locator_params("y", nbins=3)
-    below.axhline(0, color=GREY, linewidth=0.6)
-    ax.tick_params(labelbottom=False)
-    describe(below, x, y)
-    return below
+def _paint_mark(ax: Axes, mark: Mark) -> None:
+    style = _keywords(mark)
+    shade = {key: style[key] for key in ("color", "alpha", "label")} | {"linewidth": 0}
+    match mark:
+        case Rule():
+            (ax.axvline if mark.is_vertical else ax.axhline)(mark.value, **style)
+        case Band():
+            ax.fill_between(mark.x, mark.low, mark.high, **shade)
+        case Histogram(is_filled=True):
+            ax.fill_between(*mark.outline(), **shade)
+        case Curve() if mark.x_error is not None or mark.y_error is not None:
+            ax.errorbar(mark.x, mark.y, mark.y_error, mark.x_error, elinewidth=1, **style)
+        case _:
+            ax.plot(*mark.outline(), **style)
 
 
-def legend(axes: Any, title: str = "") -> None:
-    """One legend for all panels: above them, or inside the first if the layout is the caller's."""
-    axes = np.ravel(axes)
-    entries: dict[str, Any] = {}
-    for ax in axes:
-        handles, labels = ax.get_legend_handles_labels()
-        entries |= {k: h for k, h in zip(labels, handles, strict=True) if k not in entries}
-    if not entries:
-        return
-    figure = axes[0].figure
-    style = {"frameon": False, "fontsize": "small", "columnspacing": 1.2, "title": title}
-    if figure.get_gid() != _LAID_OUT or figure.legends:
-        axes[0].legend(entries.values(), entries.keys(), **style)
-        return
-    entry_width = 0.5 + 0.068 * max(len(_MARKUP.sub("", label)) for label in entries)
-    rows = math.ceil(len(entries) / max(int(figure.get_figwidth() / entry_width), 1))
-    titled = any(ax.get_title() for ax in axes)
-    _enlarge(figure, top=0.19 * (rows + bool(title)) + (0.12 if titled else -0.1))
-    columns = math.ceil(len(entries) / rows)
-    figure.legend(entries.values(), entries.keys(), loc="upper center", ncols=columns, **style)
+def _keywords(mark: Mark) -> dict[str, Any]:
+    return {key: value for key, value in asdict(mark.style).items() if key != "name"}
 
 
-def colour_bar(ax: Axes, colours: ScalarMappable, label: str, **options: Any) -> None:
-    """Beside a panel. In the last column, the figure grows to hold it."""
-    figure, place = ax.figure, ax.get_subplotspec()
-    if (
-        isinstance(figure, Figure)
-        and figure.get_gid() == _LAID_OUT
-        and place
-        and place.is_last_col()
-    ):
-        _enlarge(figure, right=0.85)
-    bar = figure.colorbar(colours, cax=ax.inset_axes((1.03, 0, 0.04, 1)), label=label, **options)
-    bar.minorticks_off()
-    bar.ax.tick_params(labelsize="small")
-
-
-def _enlarge(figure: Figure, *, right: float = 0, top: float = 0) -> None:
-    """Add inches of margin, leaving the panels their size."""
-    (width, height), now = figure.get_size_inches(), figure.subplotpars
-    across, up = width / (width + right), height / (height + top)
-    figure.set_size_inches(width + right, height + top)
-    figure.subplots_adjust(now.left * across, now.bottom * up, now.right * across, now.top * up)
-
-
-def line_style(index: int) -> dict[str, Any]:
-    """Every other line is dashed, so that one which repeats its neighbour does not hide it."""
-    dashes = DASHES[index % 2 + 2 * (index >= 2 * len(COLOURS))]
-    return {"color": COLOURS[index % len(COLOURS)], "linestyle": dashes}
-
-
-def marker_style(index: int) -> dict[str, Any]:
-    return line_style(index) | {"marker": MARKERS[index % len(MARKERS)], "markersize": 4}
-
-
-def ordered_colours(count: int) -> np.ndarray:
-    """From dark to light, for redshifts, bins and families."""
-    return _ORDERED(np.linspace(0, 1, count) if count > 1 else [1 / 3])
-
-
-def spread_out(count: int, most: int) -> np.ndarray:
-    """At most so many positions, with both ends among them."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+def _handle(mark: Mark) -> Artist:
+    if mark.is_filled:
+        return Patch(color=mark.style.color, alpha=mark.style.alpha, linewidth=0)
+    return Line2D([], [], **_keywords(mark))

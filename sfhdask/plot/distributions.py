@@ -4,70 +4,74 @@ from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
-from matplotlib.axes import Axes
 
 from sfhdask.errors import MissingVariableError, TooFewGalaxiesError
 from sfhdask.plot import labels
 from sfhdask.plot.binned import bulk, logarithmic, steps, widest
-from sfhdask.plot.canvas import Target, describe, legend, line_style, panels
+from sfhdask.plot.chart import Chart, Panel
+from sfhdask.plot.drawing import drawn
 from sfhdask.plot.sources import Results, several
+from sfhdask.plot.styles import (
+    line_style,
+)
 
 __all__ = ["a0_distribution", "full_vs_main", "mass_distributions", "time_distributions"]
 
 LATEST = 30
 """Gyr. The stored bin beyond it holds everything later, so it is counted and not drawn."""
 
+_LARGEST_SHIFT = 15
+_ENDS = {"t_peak": LATEST, "t_half": LATEST, "shift": _LARGEST_SHIFT - 0.01}
+
 Counted = dict[str, xr.DataArray]
 
 
-def mass_distributions(relations: Results, *, ax: Target = None) -> np.ndarray:
+@drawn
+def mass_distributions(relations: Results) -> Chart:
     """Final halo and stellar masses (Cohn's Fig. 2)."""
-    return _distributions(relations, ["log_halo_mass", "log_stellar_mass"], ax)
+    return _distributions(relations, ["log_halo_mass", "log_stellar_mass"])
 
 
-def time_distributions(relations: Results, *, ax: Target = None) -> np.ndarray:
+@drawn
+def time_distributions(relations: Results) -> Chart:
     """When the fitted SFR peaks, and when it has halved (Cohn's Fig. 3)."""
-    return _distributions(relations, ["t_peak", "t_half"], ax)
+    return _distributions(relations, ["t_peak", "t_half"])
 
 
-def a0_distribution(relations: Results, *, ax: Target = None) -> Axes:
+@drawn
+def a0_distribution(relations: Results) -> Chart:
     """The coefficient of the first component (Cohn's Fig. 6)."""
-    return _distributions(relations, ["a0"], ax)[0]
+    chart = _distributions(relations, ["a0"])
+    chart.is_lone = True
+    return chart
 
 
-def full_vs_main(result: Results, *, ax: Target = None) -> np.ndarray:
+@drawn
+def full_vs_main(result: Results) -> Chart:
     """Full over main formed mass (Cohn's Fig. 5), and the shifts of the lognormal fit."""
-    found = several(result, "full_vs_main", "ratio_counts", "shift_counts")
-    axes = panels(ax, 3)
+    found, chart = several(result, "full_vs_main", "ratio_counts", "shift_counts"), Chart(3)
     ratios = {name: result["ratio_counts"] for name, result in found.items()}
-    _overlay(axes[0], ratios, list(found), log=True)
-    describe(axes[0], f"{labels.LOG} full / main formed mass", "share of galaxies per dex")
-    for ax, parameter in zip(axes[1:], ("t_peak", "sigma_t"), strict=True):
+    _overlay(chart[0], ratios, list(found), log=True)
+    chart[0].describe(f"{labels.LOG} full / main formed mass", "share of galaxies per dex")
+    for panel, parameter in zip(chart.panels[1:], ("t_peak", "sigma_t"), strict=True):
         shifts = {name: r["shift_counts"].sel(parameter=parameter) for name, r in found.items()}
-        _overlay(ax, shifts, list(found), log=True, tail=0.01)
-        describe(ax, f"full - main {labels.axis(parameter)}", "share of galaxies per Gyr")
-    legend(axes)
-    return axes
+        _overlay(panel, shifts, list(found), log=True, tail=0.01)
+        title = _beyond(shifts, f"shift by over {_LARGEST_SHIFT} Gyr")
+        panel.describe(f"full - main {labels.axis(parameter)}", "share of galaxies per Gyr", title)
+    return chart
 
 
-def _distributions(relations: Results, dims: Sequence[str], target: Target) -> np.ndarray:
+def _distributions(relations: Results, dims: Sequence[str]) -> Chart:
     found = several(relations, "relations", "n_galaxies")
     tables = {dim: counted for dim in dims if (counted := _counted(found, dim))}
     if not tables:
         raise MissingVariableError(f"The results hold no histogram of {' or '.join(dims)}.")
-    axes = panels(target, len(tables), size=(3.8, 2.6))
-    for ax, (dim, counted) in zip(axes, tables.items(), strict=True):
-        is_log, is_time = dim.startswith("log_"), dim.startswith("t_")
-        _overlay(ax, counted, list(found), log=is_log)
-        title = ""
-        if is_time:
-            late = [float(c[c[dim] > LATEST].sum() / c.sum()) for c in counted.values()]
-            title = (
-                f"{'up to ' if len(late) > 1 else ''}{max(late):.1%} are later than {LATEST} Gyr"
-            )
-        describe(ax, labels.axis(dim), labels.share_per(dim), title)
-    legend(axes)
-    return axes
+    chart = Chart(len(tables), (3.4, 2.4))
+    for panel, (dim, counted) in zip(chart, tables.items(), strict=True):
+        _overlay(panel, counted, list(found), log=dim.startswith("log_"))
+        title = _beyond(counted, f"are later than {LATEST} Gyr") if dim.startswith("t_") else ""
+        panel.describe(labels.axis(dim), labels.share_per(dim), title)
+    return chart
 
 
 def _counted(found: dict[str, xr.Dataset], dim: str) -> Counted:
@@ -82,23 +86,32 @@ def _counted(found: dict[str, xr.Dataset], dim: str) -> Counted:
 
 
 def without_late(counts: xr.DataArray) -> xr.DataArray:
+    """Without the end bins that hold all the times beyond them, and would look like spikes."""
     return counts.isel(
-        {d: counts[d].values < LATEST for d in ("t_peak", "t_half") if d in counts.dims}
+        {d: abs(counts[d].values) < end for d, end in _ENDS.items() if d in counts.dims}
     )
 
 
 def _overlay(
-    ax: Axes, counted: Counted, order: list[str], *, log: bool, tail: float = 0.002
+    panel: Panel, counted: Counted, order: list[str], *, log: bool, tail: float = 0.002
 ) -> None:
     shown = {name: without_late(counts) for name, counts in counted.items()}
-    shown = {name: counts for name, counts in shown.items() if counts.sum() > 0}
+    shown = {name: counts for name, counts in shown.items() if counts.values.any()}
     if not shown:
         raise TooFewGalaxiesError("No galaxy falls in the range of this histogram.")
     span = widest([bulk(counts, str(counts.dims[0]), tail) for counts in shown.values()])
+    each = []
     for name, counts in shown.items():
-        total, style = float(counted[name].sum()), line_style(order.index(name))
-        steps(ax, counts, span, n_galaxies=total, total=total, label=name, **style)
+        total, style = float(counted[name].values.sum()), line_style(order.index(name))
+        style |= {"label": name, "name": name or "galaxies"}
+        each.append(steps(panel, counts, span, n_galaxies=total, total=total, **style))
     if log:
-        heights = np.concatenate([np.asarray(line.get_ydata()) for line in ax.lines])
-        most = heights.max()
-        logarithmic(ax, (np.clip(heights[heights > 0].min() / 2, most / 1e4, most / 20), most * 2))
+        heights = np.concatenate(each)
+        least, most = heights[heights > 0].min(), heights.max()
+        logarithmic(panel.y, (np.clip(least / 2, most / 1e4, most / 20), most * 2))
+
+
+def _beyond(counted: Counted, words: str) -> str:
+    """The share of the galaxies that ``without_late`` leaves out."""
+    shares = [1 - without_late(c).values.sum() / (c.values.sum() or 1) for c in counted.values()]
+    return f"{'up to ' * (len(shares) > 1)}{max(0, *shares):.1%} {words}"

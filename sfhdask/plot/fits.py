@@ -2,87 +2,87 @@
 
 import numpy as np
 import xarray as xr
-from matplotlib.axes import Axes
 
 from sfhdask.plot import labels
-from sfhdask.plot.binned import bulk, outline, steps
-from sfhdask.plot.canvas import SHADE, Target, describe, legend, line_style, panels
+from sfhdask.plot.binned import bulk, steps
+from sfhdask.plot.chart import Chart, Panel
+from sfhdask.plot.drawing import drawn
 from sfhdask.plot.sources import Result, one
+from sfhdask.plot.styles import (
+    SHADE,
+    line_style,
+)
 
 __all__ = ["example_fits", "history_models", "one_galaxy"]
 
 
+@drawn
 def example_fits(
-    examples: Result,
-    *,
-    count: int = 6,
-    cumulative: bool = False,
-    step: str = "examples",
-    ax: Target = None,
-) -> np.ndarray:
+    examples: Result, *, count: int = 6, cumulative: bool = False, step: str = "examples"
+) -> Chart:
     """Randomly drawn histories and their fits: the SFR, or the formed mass that was fitted.
 
     In a whole run, ``step="model_summary"`` shows every model.
     """
     result = one(examples, step, "fit_sfr", "fit_formed").isel(example=slice(max(count, 1)))
-    axes = panels(ax, result.sizes["example"], columns=3, size=(2.9, 1.7), gaps=(0.65, 0.65))
-    for index, ax in enumerate(axes):
+    chart = Chart(result.sizes["example"], (2.9, 1.7), columns=3)
+    for index, panel in enumerate(chart):
         own = result.isel(example=index)
-        _draw(ax, own, cumulative, [_name(model) for model in own["model"].to_numpy()])
+        _draw(panel, own, cumulative, [_name(model) for model in own["model"].to_numpy()])
         title = f"D = {float(own['fit_D'][0]):.3f}"
         if (mass := float(own.get("example_stellar_mass", 0))) > 0:
             title = f"log mass {np.log10(mass):.1f}, {title}"
-        is_last_row, is_first_column = index >= len(axes) - 3, index % 3 == 0
         y = labels.FORMED if cumulative else labels.axis("sfr")
-        describe(ax, labels.TIME if is_last_row else "", y if is_first_column else "", title)
-    legend(axes)
-    return axes
+        panel.describe(labels.TIME, y, title)
+    return chart
 
 
-def one_galaxy(fits: Result, *, ax: Target = None) -> np.ndarray:
+@drawn
+def one_galaxy(fits: Result) -> Chart:
     """A result of ``galaxy_fits``: the SFR and the formed mass, with every fit and its D."""
     own = one(fits, "examples", "fit_sfr", "fit_formed").isel(example=0)
-    axes = panels(ax, 2, size=(3.8, 2.4))
+    chart = Chart(2, (3.4, 2.4))
     names = [f"{_name(model)}, D = {D:.3f}" for model, D in own["fit_D"].to_series().items()]
     title = f"galaxy {int(own['example_id'])}, " if "example_id" in own else ""
-    for ax, cumulative in zip(axes, (False, True), strict=True):
-        _draw(ax, own, cumulative, names)
-    describe(axes[0], labels.TIME, labels.axis("sfr"), f"{title}{own.attrs['history']} history")
-    describe(axes[1], labels.TIME, labels.FORMED)
-    legend(axes)
-    return axes
+    for panel, cumulative in zip(chart, (False, True), strict=True):
+        _draw(panel, own, cumulative, names)
+    chart[0].describe(labels.TIME, labels.axis("sfr"), f"{title}{own.attrs['history']} history")
+    chart[1].describe(labels.TIME, labels.FORMED)
+    return chart
 
 
-def _draw(ax: Axes, own: xr.Dataset, cumulative: bool, names: list[str]) -> None:
+def _draw(panel: Panel, own: xr.Dataset, cumulative: bool, names: list[str]) -> None:
     time, dt = own["time"].to_numpy(), own["dt"].to_numpy()
     if cumulative:
-        ax.plot(time, own["formed"] / own["formed"][-1], ".", color="gray", label="simulation")
+        panel.points(time, own["formed"] / own["formed"][-1], markersize=3, label="simulation")
         x, fits = time, own["fit_formed"] / own["formed"][-1]
     else:
         edges = np.append(time[0] - dt[0], time)
-        outline(ax, own["sfr"].to_numpy(), edges, fill=True, color=SHADE, label="simulation")
+        panel.histogram(edges, own["sfr"], fill=True, color=SHADE, label="simulation")
         # The fit's first step also holds whatever it formed before the history begins.
         first = int(edges[0] > 1e-6)
         x, fits = (time - dt / 2)[first:], own["fit_sfr"][:, first:]
     for place, name in enumerate(names):
-        ax.plot(x, fits[place].to_numpy(), label=name, **line_style(place))
+        panel.line(x, fits[place].to_numpy(), label=name, **line_style(place))
 
 
-def history_models(model_summary: Result, *, ax: Target = None) -> np.ndarray:
+@drawn
+def history_models(model_summary: Result) -> Chart:
     """Each model's largest residuals, and how often it is the best by BIC."""
     result = one(model_summary, "model_summary", "D_counts", "n_best")
-    axes = panels(ax, 2, size=(3.8, 2.4))
+    chart = Chart(2, (3.4, 2.4))
     span, total = bulk(result["D_counts"], "log_D"), float(result["n_best"].sum())
+    shares = result["n_best"].values / total
     for index, model in enumerate(result["model"].to_numpy()):
         style = line_style(index) | {"label": _name(model)}
-        steps(axes[0], result["D_counts"][index], span, n_galaxies=total, total=total, **style)
-        bar = axes[1].bar(index, float(result["n_best"][index]) / total, color=style["color"])
-        axes[1].bar_label(bar, fmt="{:.0%}", fontsize="small")
-    axes[1].set(xticks=[], ylim=(0, 1.1))
-    describe(axes[0], f"{labels.LOG} D", "share of galaxies per dex")
-    describe(axes[1], "model", "share for which it is the best")
-    legend(axes)
-    return axes
+        steps(chart[0], result["D_counts"][index], span, n_galaxies=total, total=total, **style)
+        share, bar = shares[index], [index - 0.4, index + 0.4]
+        chart[1].histogram(bar, [share], fill=True, color=style["color"], name=_name(model))
+    chart[1].x.name_places(f"{share:.0%}" for share in shares)
+    chart[1].y.limits = 0, 1
+    chart[0].describe(f"{labels.LOG} D", "share of galaxies per dex")
+    chart[1].describe("model", "share for which it is the best")
+    return chart
 
 
 def _name(model: str) -> str:

@@ -1,9 +1,13 @@
 """Symbols and units for axes. A name from a user's file is shown as it was typed."""
 
+import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import xarray as xr
+
+from sfhdask.compute.jackknife import plus_minus
 
 _SYMBOLS = {
     "t_peak": r"$t_\mathrm{peak}$",
@@ -24,7 +28,7 @@ _SYMBOLS = {
     "peak_halo_mass": r"$M_\mathrm{h}(t_\mathrm{peak})$",
     "host_halo_mass": r"$M_\mathrm{host}$",
     "cold_gas_mass": r"$M_\mathrm{cold}$",
-    "h2_mass": r"$M_\mathrm{H_2}$",
+    "h2_mass": r"$M_\mathrm{H2}$",
     "radius": r"$r_{1/2}$",
     "gas_metallicity": r"$Z_\mathrm{gas}$",
     "halo_pca": "halo PCs",
@@ -44,23 +48,31 @@ _UNITS = {
     "ssfr": "1/yr",
 }
 _LINES = {
-    "CII": "[C II]",
-    "CII_high_z": "[C II], high z",
+    "CII": "[CII]",
+    "CII_high_z": "[CII], high z",
     "CO10_h2": "CO(1-0) from H₂",
     "Halpha": "H\N{GREEK SMALL LETTER ALPHA}",
 }
 _POWERS = str.maketrans("23", "²³")
-_LONGEST = 40
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_MATHEMATICS = re.compile(r"(?<!\\)\$(.*?)\$")
+_SCRIPT = re.compile(r"([_^])(?:\\mathrm(?={))?(?:{(.*?)}|(.))")
+_SIGNS = {
+    r"\sigma": "\N{GREEK SMALL LETTER SIGMA}",
+    r"\tau": "τ",
+    r"\Delta": "Δ",
+    r"\odot": "☉",
+}
 
 TIME = "cosmic time [Gyr]"
 FORMED = "share of mass formed, S(t)"
 LOG = "log₁₀"
 
 
-def literal(name: Any) -> str:
+def literal(name: Any, longest: int = 40) -> str:
     """Text that matplotlib neither reads as mathematics nor hides from a legend."""
     text = " ".join(str(name).split())
-    text = text if len(text) <= _LONGEST else f"{text[:19]}…{text[-20:]}"
+    text = text if len(text) <= longest else f"{text[:19]}…{text[-20:]}"
     if text.startswith("_"):
         text = f"\N{ZERO WIDTH SPACE}{text}"
     return text.replace("$", r"\$")
@@ -95,7 +107,12 @@ def property_axis(result: xr.Dataset, name: str) -> str:
 
 def density_axis(result: xr.Dataset, name: str) -> str:
     unit = result["property_units"].sel(property=name).item()
-    return f"{LOG} Σ{symbol(name)} / V{units(f'{unit}/Mpc3')}"
+    return f"{LOG} {symbol(name)} density{units(f'{unit}/Mpc3')}"
+
+
+def is_additive(result: xr.Dataset, name: str) -> bool:
+    """Masses, rates and luminosities add up to a cosmic density. Radii and metallicities do not."""
+    return result["property_units"].sel(property=name).item().startswith(("Msun", "Lsun"))
 
 
 def redshift(value: Any) -> str:
@@ -112,3 +129,38 @@ def share_per(name: str) -> str:
     """The label of a normalised histogram of this quantity."""
     per = "dex" if name.startswith("log_") else "Gyr" if name.startswith("t_") else "unit"
     return f"share of galaxies per {per}"
+
+
+def number(value: float) -> str:
+    """The text of a tick that may be a large or small power of ten."""
+    power = round(math.log10(abs(value) or 1))
+    return f"{value:g}" if abs(power) < 3 else f"10{str(power).translate(_SUPERSCRIPTS)}"
+
+
+def pieces(label: str) -> Iterator[tuple[str, str]]:
+    """A label's runs of text. Each is "" for words, "$" for symbols, or "_" or "^" for scripts."""
+    for index, part in enumerate(_MATHEMATICS.split(label)):
+        if index % 2 == 0:
+            yield "", part.replace(r"\$", "$")
+            continue
+        for name, sign in _SIGNS.items():
+            part = part.replace(name, sign)
+        start = 0
+        for script in _SCRIPT.finditer(part):
+            yield "$", part[start : script.start()]
+            yield script[1], script[2] or script[3]
+            start = script.end()
+        yield "$", part[start:]
+
+
+def plain(label: str) -> str:
+    """Without markup, as in a table's head."""
+    text = "".join(kind.strip("$") + run for kind, run in pieces(label))
+    return text.replace("_☉", "sun").replace("\N{ZERO WIDTH SPACE}", "").replace(LOG, "log10")
+
+
+def measured(result: xr.Dataset, name: str, spec: str = ".2f") -> str:
+    """A stored number with its standard error, which the results of format 1 lack."""
+    if f"{name}_uncertainty" not in result.variables:
+        return format(float(result[name]), spec)
+    return plus_minus(result[name], result[f"{name}_uncertainty"], spec).replace("+-", "±")

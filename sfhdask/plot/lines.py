@@ -1,21 +1,24 @@
-"""Emission lines: the mixtures' predictions beside the same relations applied to each galaxy."""
+"""Emission lines: the model's predictions beside the same relations applied to each galaxy."""
 
 from collections.abc import Sequence
 
-import numpy as np
 import xarray as xr
 
 from sfhdask.plot import labels
-from sfhdask.plot.binned import log10
-from sfhdask.plot.canvas import Target, describe, legend, line_style, panels
-from sfhdask.plot.predictions import (
+from sfhdask.plot.chart import Chart
+from sfhdask.plot.drawing import drawn
+from sfhdask.plot.side_by_side import (
     HOST_MASS,
+    against_redshift,
     by_redshift,
+    explain,
     frame_function,
     function_axis,
     model_and_catalogue,
+    population_of,
 )
-from sfhdask.plot.sources import Result, known, one
+from sfhdask.plot.sources import Result, known
+from sfhdask.plot.styles import line_style
 
 __all__ = ["line_intensities", "luminosity_functions", "luminosity_per_halo"]
 
@@ -26,63 +29,63 @@ LINE_TOTALS = {
 }
 
 
+@drawn
 def luminosity_functions(
     predictions: Result,
     *,
     redshifts: Sequence[float] | None = None,
     population: int = -1,
-    ax: Target = None,
-) -> np.ndarray:
+    step: str = "predictions",
+) -> Chart:
     """The luminosity function of each line."""
-    result = one(predictions, "predictions", "luminosity_function").isel(population=population)
-    axes = _by_line(result, "luminosity_function", "log_luminosity", redshifts, ax)
-    for ax, direct in zip(
-        axes, result["luminosity_function_direct"].transpose("line", ...), strict=True
-    ):
-        frame_function(ax, result["log_luminosity"], direct)
-        describe(ax, f"{labels.LOG} L{labels.units('Lsun')}", function_axis("distribution"))
-    return axes
+    result = population_of(predictions, step, population, "luminosity_function")
+    chart = _by_line(result, "luminosity_function", "log_luminosity", redshifts)
+    for line, panel in enumerate(chart):
+        direct = result["luminosity_function_direct"].values[:, line]
+        frame_function(panel, result["log_luminosity"], direct)
+        panel.x.label = f"{labels.LOG} L{labels.units('Lsun')}"
+        panel.y.label = function_axis("distribution")
+    return chart
 
 
+@drawn
 def luminosity_per_halo(
     predictions: Result,
     *,
     redshifts: Sequence[float] | None = None,
     population: int = -1,
-    ax: Target = None,
-) -> np.ndarray:
+    step: str = "predictions",
+) -> Chart:
     """The mean luminosity of a halo in each line."""
-    result = one(predictions, "predictions", "luminosity_per_halo").isel(population=population)
-    axes = _by_line(result, "luminosity_per_halo", "mass_bin", redshifts, ax)
-    for ax in axes:
-        describe(ax, HOST_MASS, f"{labels.LOG} L per halo{labels.units('Lsun')}")
-    return axes
+    result = population_of(predictions, step, population, "luminosity_per_halo")
+    chart = _by_line(result, "luminosity_per_halo", "mass_bin", redshifts)
+    for panel in chart:
+        panel.x.label, panel.y.label = HOST_MASS, f"{labels.LOG} L per halo{labels.units('Lsun')}"
+    return chart
 
 
-def line_intensities(predictions: Result, *, population: int = -1, ax: Target = None) -> np.ndarray:
+@drawn
+def line_intensities(
+    predictions: Result, *, population: int = -1, step: str = "predictions"
+) -> Chart:
     """What intensity mapping measures: the mean intensity, shot noise and bias of each line."""
-    result = one(predictions, "predictions", "intensity").isel(population=population)
-    names = [name for name in LINE_TOTALS if name in result]
-    axes = panels(ax, len(names), size=(2.7, 2.4))
-    for ax, name in zip(axes, names, strict=True):
-        scale = np.asarray if name == "bias" else log10
-        for index, line in enumerate(known(result, "line")):
-            own, style = result.sel(line=line), line_style(index)
-            label = labels.line(line)
-            ax.plot(own["redshift"], scale(own[name]), marker="_", ms=12, label=label, **style)
-            ax.plot(own["redshift"], scale(own[f"{name}_direct"]), "o", ms=3.5, c=style["color"])
-        describe(ax, "redshift", LINE_TOTALS[name])
-    legend(axes)
-    return axes
+    result = population_of(predictions, step, population, "intensity")
+    names, z = [name for name in LINE_TOTALS if name in result], result["redshift"].values
+    chart = Chart(len(names), (2.7, 2.4))
+    for index, line in enumerate(known(result, "line")):
+        own, style = result.isel(line=index), line_style(index)
+        for panel, name in zip(chart, names, strict=True):
+            model_and_catalogue(
+                panel, z, own, name, log=name != "bias", label=labels.line(line), **style
+            )
+            against_redshift(panel, z, LINE_TOTALS[name])
+    return explain(chart, result)
 
 
-def _by_line(
-    result: xr.Dataset, name: str, x: str, redshifts: Sequence[float] | None, target: Target
-) -> np.ndarray:
-    axes = panels(target, result.sizes["line"], size=(2.7, 2.1))
-    for ax, line in zip(axes, known(result, "line"), strict=True):
-        for snapshot, style in by_redshift(result.sel(line=line), redshifts):
-            model_and_catalogue(ax, snapshot[x], snapshot, name, **style)
-        describe(ax, title=labels.line(line))
-    legend(axes)
-    return axes
+def _by_line(result: xr.Dataset, name: str, x: str, redshifts: Sequence[float] | None) -> Chart:
+    chart, snapshots = Chart(result.sizes["line"], (2.7, 2.1)), by_redshift(result, redshifts)
+    for panel, line in zip(chart, known(result, "line"), strict=True):
+        own, panel.title = result.sel(line=line), labels.line(line)
+        for z, style in snapshots:
+            model_and_catalogue(panel, own[x], own, name, z, **style)
+    return explain(chart, result)

@@ -1,42 +1,36 @@
 """The Gaussian mixtures in bins of redshift and halo mass."""
 
 from collections.abc import Sequence
-from itertools import combinations_with_replacement
 
 import numpy as np
 import xarray as xr
-from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
 from sfhdask.distribution.gaussians import Gaussians
 from sfhdask.errors import SfhdaskError, TooFewGalaxiesError
 from sfhdask.plot import labels
-from sfhdask.plot.binned import OUTSIDE, contours, outline
-from sfhdask.plot.canvas import (
-    GREY,
+from sfhdask.plot.binned import OUTSIDE, contours
+from sfhdask.plot.chart import Axis, Cells, Chart, Panel, Scale
+from sfhdask.plot.drawing import drawn
+from sfhdask.plot.sources import Result, known, nearest, one
+from sfhdask.plot.styles import (
     RED,
     SHADE,
-    Target,
-    colour_bar,
-    describe,
-    legend,
     ordered_colours,
-    panel,
-    panels,
     spread_out,
 )
-from sfhdask.plot.sources import Result, known, nearest, one
 
 __all__ = ["bic_curves", "components_per_bin", "corner", "variance_per_bin"]
 
-_GRID = 100
+_GRID = 64
 _DRAWS = 2000  # from each component
 _HOST_MASS = labels.axis("log_host_halo_mass")
 _MOST_CURVES = 8
 _FULL_BIN = 200
 
 
+@drawn
 def corner(
     mixtures: Result,
     *,
@@ -45,8 +39,7 @@ def corner(
     properties: Sequence[str] | None = None,
     principal: bool = False,
     step: str = "mixtures",
-    ax: Target = None,
-) -> np.ndarray:
+) -> Chart:
     """One bin's galaxies under its mixture (Zhang's Figs. 2 and 3), by rows of the triangle.
 
     The default is a bin whose galaxies the result holds a draw of; others show the mixture alone.
@@ -61,38 +54,28 @@ def corner(
         names = [labels.property_axis(result, name) for name in shown]
         matrix = np.array([result["property"].to_numpy() == name for name in shown], float)
         origin = np.zeros(result.sizes["property"])
-    weights, rows = cell["weights"].to_numpy(), (rows - origin) @ matrix.T
+    weights, rows = _weights_without_zeros(cell), (rows - origin) @ matrix.T
     means = (cell["means"].to_numpy() - origin) @ matrix.T
     model = Gaussians(means, matrix @ cell["covariances"].to_numpy() @ matrix.T)
     grids = [_grid(model.marginal([i]), weights, rows[:, i]) for i in range(len(names))]
 
-    count = len(names)
-    pairs = sorted((row, column) for column, row in combinations_with_replacement(range(count), 2))
-    side, cells = max(1.55, 4.2 / count), [row * count + column for row, column in pairs]
-    axes = panels(ax, len(pairs), columns=count, size=(side, side), gaps=(0.08, 0.08), cells=cells)
-    for ax, (row, column) in zip(axes, pairs, strict=True):
+    chart = Chart.triangle(len(names))
+    for panel, (row, column) in zip(chart, chart.places(), strict=True):
         if row == column:
-            _one_property(ax, model.marginal([row]), weights, rows[:, row], grids[row])
+            _one_property(panel, model.marginal([row]), weights, rows[:, row], grids[row])
+            panel.y.label, panel.y.ticks = "density", {}
         else:
             kept = [column, row]
-            _two_properties(
-                ax, model.marginal(kept), weights, rows[:, kept], grids[column], grids[row]
-            )
-        ax.set_xlim(grids[column][[0, -1]])
-        ax.set_xticks(_inner_ticks(grids[column]) if row == count - 1 else [])
-        ax.set_yticks(_inner_ticks(grids[row]) if row > column == 0 else [])
-        describe(ax, names[column] * (row == count - 1), names[row] * (row > column == 0))
-    text = f"{_bin_name(cell)}\n{int(cell['n_rows']):,} galaxies, {_components(cell)}"
-    if count == 1:  # the text has no empty corner to stand in
-        axes[0].set_ylim(top=1.4 * axes[0].get_ylim()[1])
-    place = (1.15, 0.95) if count > 1 else (0.03, 0.97)
-    axes[0].text(*place, text, transform=axes[0].transAxes, verticalalignment="top")
-    return axes
+            pair = model.marginal(kept)
+            _two_properties(panel, pair, weights, rows[:, kept], grids[column], grids[row])
+            panel.y = _axis(names[row], grids[row])
+        panel.x = _axis(names[column], grids[column])
+    chart.legend_title = f"{_bin_name(cell)}: {int(cell['n_rows']):,} galaxies, {_components(cell)}"
+    return chart
 
 
-def bic_curves(
-    mixtures: Result, *, redshift: float | None = None, step: str = "mixtures", ax: Target = None
-) -> Axes:
+@drawn
+def bic_curves(mixtures: Result, *, redshift: float | None = None, step: str = "mixtures") -> Chart:
     """BIC against the number of components, in bins of one redshift (Zhang's Fig. 4)."""
     result = one(mixtures, step, "bic_curve")
     tried = result["bic_curve"].count("candidate") > 1
@@ -105,22 +88,26 @@ def bic_curves(
     # The penalty of the sparsest bins would set the scale.
     sizes = result["n_rows"].to_numpy()[bins]
     bins = bins[sizes >= min(_FULL_BIN, np.median(sizes))]
-    bins, ax = bins[spread_out(len(bins), _MOST_CURVES)], panel(ax)
+    bins, chart = bins[spread_out(len(bins), _MOST_CURVES)], Chart()
+    panel = chart[0]
     for index, colour in zip(bins, ordered_colours(len(bins)), strict=True):
         own = result.isel(mass_bin=index)
         curve, candidates = own["bic_curve"].to_numpy(), own["candidate"].to_numpy()
         gain = (curve - curve[np.isfinite(curve)][0]) / float(own["n_effective"])
-        ax.plot(candidates, gain, ".-", color=colour, label=f"{float(own['mass_bin']):.4g}")
+        label = f"{float(own['mass_bin']):.4g}"
+        panel.line(candidates, gain, marker="o", markersize=3, color=colour, label=label)
         chosen = candidates == int(own["n_components"])
-        ax.plot(candidates[chosen], gain[chosen], "*", color=colour, markersize=11)
-    ax.locator_params("x", integer=True, nbins=10)
+        star = {"marker": "*", "markersize": 11, "name": f"{label}, chosen"}
+        panel.points(candidates[chosen], gain[chosen], color=colour, **star)
+    panel.x.is_whole = True
     title = labels.redshift(result["redshift"])
-    describe(ax, "Gaussian components", "change in BIC per galaxy", title)
-    legend(ax, title=_HOST_MASS)
-    return ax
+    panel.describe("Gaussian components", "change in BIC per galaxy", title)
+    chart.legend_title = _HOST_MASS
+    return chart
 
 
-def variance_per_bin(mixtures: Result, *, step: str = "mixtures", ax: Target = None) -> np.ndarray:
+@drawn
+def variance_per_bin(mixtures: Result, *, step: str = "mixtures") -> Chart:
     """The variance in the first one, two and three principal components (Zhang's Fig. 9)."""
     result = one(mixtures, step, "pca_variance_ratio")
     shares = result["pca_variance_ratio"].cumsum("principal_axis", skipna=False)
@@ -129,40 +116,46 @@ def variance_per_bin(mixtures: Result, *, step: str = "mixtures", ax: Target = N
     if not enough.any():
         raise TooFewGalaxiesError("No bin has enough galaxies for principal components.")
     shares, count = 100 * shares.where(enough), min(3, result.sizes["principal_axis"])
-    axes = panels(ax, count, gaps=(0.5, 0))
+    chart = Chart(count)
     redshifts = np.flatnonzero(enough.any("mass_bin"))
     redshifts = redshifts[spread_out(len(redshifts), _MOST_CURVES)]
-    for index, ax in enumerate(axes):
+    for index, panel in enumerate(chart):
         for z, colour in zip(redshifts, ordered_colours(len(redshifts)), strict=True):
             label = labels.redshift(result["redshift"][z])
-            ax.plot(result["mass_bin"], shares[z, :, index], ".-", color=colour, label=label)
-        ax.set_ylim(float(shares.min()) - 3, 101)
-        describe(ax, _HOST_MASS, title=f"first {index + 1}" if index else "first component")
-    axes[0].set_ylabel("variance [%]")
-    legend(axes)
-    return axes
+            style = {"marker": "o", "markersize": 3, "color": colour, "label": label}
+            panel.line(result["mass_bin"], shares.values[z, :, index], **style)
+        panel.y.limits = float(shares.min()) - 3, 101
+        panel.describe(
+            _HOST_MASS, "variance [%]", f"first {index + 1}" if index else "first component"
+        )
+    return chart
 
 
-def components_per_bin(mixtures: Result, *, step: str = "mixtures", ax: Target = None) -> Axes:
+@drawn
+def components_per_bin(mixtures: Result, *, step: str = "mixtures") -> Chart:
     """How many Gaussians each bin has."""
-    result = one(mixtures, step, "n_components")
-    counts = result["n_components"].where(result["n_rows"] > 0).to_numpy()
-    most, ax = result.sizes["component"], panel(ax, (5.2, 2.4))
-    edges = np.append(result["mass_low"], result["mass_high"][-1])
-    rows = np.arange(len(counts) + 1) - 0.5
-    colours = ListedColormap(ordered_colours(most))
-    mesh = ax.pcolormesh(edges, rows, counts, cmap=colours, vmin=0.5, vmax=most + 0.5)
-    ticks = spread_out(len(counts), 6)
-    ax.set_yticks(ticks, [f"{round(z, 2) + 0:g}" for z in result["redshift"].values[ticks]])
-    describe(ax, _HOST_MASS, "redshift")
-    colour_bar(ax, mesh, "Gaussian components", ticks=spread_out(most, 6) + 1)
-    return ax
+    result, chart = one(mixtures, step, "n_components"), Chart(size=(4.4, 2.4))
+    counts, most = (
+        result["n_components"].where(result["n_rows"] > 0).values,
+        result.sizes["component"],
+    )
+    colours, ticks = ListedColormap(ordered_colours(most)), (spread_out(most, 6) + 1).tolist()
+    scale = Scale("Gaussian components", colours, Normalize(0.5, most + 0.5), ticks)
+    panel, edges = chart[0], []
+    # Neither the redshifts nor the bins need be evenly spaced, so each has one cell.
+    for axis, values in (panel.x, result["mass_bin"].values), (panel.y, result["redshift"].values):
+        axis.name_places(f"{round(value, 2) + 0:g}" for value in values)
+        edges.append(np.arange(len(values) + 1) - 0.5)
+    panel.cells, panel.has_colour_bar = Cells(edges[0], edges[1], counts.T, scale), True
+    panel.x.most_names = panel.y.most_names = 6
+    panel.describe(_HOST_MASS, "redshift")
+    return chart
 
 
 def _bin_name(cell: xr.Dataset) -> str:
     low, high = float(cell["mass_low"]), float(cell["mass_high"])
     mass = f"{low:.4g} ≤ log {labels.symbol('host_halo_mass')} / M$_\\odot$ < {high:.4g}"
-    return f"{labels.redshift(cell['redshift'])}\n{mass}"
+    return f"{labels.redshift(cell['redshift'])}, {mass}"
 
 
 def _components(cell: xr.Dataset) -> str:
@@ -193,6 +186,16 @@ def _chosen_bin(
     return cell, rows[np.isfinite(rows).all(axis=1) & is_stored]
 
 
+def _weights_without_zeros(cell: xr.Dataset) -> np.ndarray:
+    """A galaxy with a property of zero has no place on logarithmic axes, nor has its component."""
+    weights = cell["weights"].to_numpy()
+    if "states" in cell:
+        weights = weights * ~cell["states"].to_numpy().any(axis=-1)
+    if not weights.any():
+        raise TooFewGalaxiesError("Every galaxy of the bin has a property that is zero.")
+    return weights / weights.sum()
+
+
 def _principal_frame(cell: xr.Dataset) -> tuple[list[str], np.ndarray, np.ndarray]:
     spread = np.sqrt(np.diag(cell["fitted_covariance"]))
     matrix = cell["pca_axes"].to_numpy()[:3] / np.where(spread > 0, spread, 1)
@@ -213,27 +216,30 @@ def _grid(model: Gaussians, weights: np.ndarray, values: np.ndarray) -> np.ndarr
     return mean + spread * np.linspace(-3.5, 3.5, _GRID)
 
 
-def _inner_ticks(grid: np.ndarray) -> list[float]:
-    """Clear of the ends, where they would run into the next panel's."""
+def _axis(label: str, grid: np.ndarray) -> Axis:
+    """With ticks clear of the ends, where they would run into the next panel's."""
     low, high = np.quantile(grid, [0.09, 0.91])
     ticks = MaxNLocator(3, steps=[1, 2, 4, 5, 10]).tick_values(low, high)
-    return [tick for tick in ticks if low <= tick <= high]
+    inner = {tick: f"{round(tick, 9) + 0:g}" for tick in ticks if low <= tick <= high}
+    return Axis(label, (grid[0], grid[-1]), ticks=inner)
 
 
 def _one_property(
-    ax: Axes, model: Gaussians, weights: np.ndarray, values: np.ndarray, grid: np.ndarray
+    panel: Panel, model: Gaussians, weights: np.ndarray, values: np.ndarray, grid: np.ndarray
 ) -> None:
     if len(values):
         n_bins = int(np.clip(3 * len(values) ** (1 / 3), 8, 40))
         counts, edges = np.histogram(values, n_bins, (grid[0], grid[-1]))
-        outline(ax, counts / (len(values) * np.diff(edges)), edges, fill=True, color=SHADE)
+        heights = counts / (len(values) * np.diff(edges))
+        panel.histogram(edges, heights, fill=True, color=SHADE, label="catalogue")
     x = np.linspace(grid[0], grid[-1], 2 * _GRID)
     used = weights > 0
     mean, variance = model.means[used, 0], model.covariances[used, 0, 0]
     parts = np.exp(-((x[:, None] - mean) ** 2) / (2 * variance)) / np.sqrt(2 * np.pi * variance)
-    ax.plot(x, parts * weights[used], color=RED, linewidth=0.5, linestyle="--")
-    ax.plot(x, parts @ weights[used], color=RED)
-    ax.set_ylim(bottom=0)
+    for part in (parts * weights[used]).T:
+        panel.line(x, part, color=RED, linewidth=0.5, linestyle="--", label="model: components")
+    panel.line(x, parts @ weights[used], color=RED, name="model")
+    panel.y.limits = 0, None
 
 
 def _levels(model: Gaussians, weights: np.ndarray) -> np.ndarray:
@@ -245,11 +251,15 @@ def _levels(model: Gaussians, weights: np.ndarray) -> np.ndarray:
 
 
 def _two_properties(
-    ax: Axes, model: Gaussians, weights: np.ndarray, rows: np.ndarray, x: np.ndarray, y: np.ndarray
+    panel: Panel,
+    model: Gaussians,
+    weights: np.ndarray,
+    rows: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
 ) -> None:
     size = np.clip(60 / np.sqrt(len(rows) + 1), 1.5, 4)
-    ax.plot(*rows.T, ".", color=GREY, markersize=size, markeredgewidth=0, alpha=0.6)
+    panel.points(*rows.T, markersize=size / 2, alpha=0.6, name="catalogue")
     points = np.stack(np.meshgrid(x, y, indexing="ij"), axis=-1).reshape(-1, 2)
     density = np.exp(model.log_density(weights, points)).reshape(len(x), -1)
-    contours(ax, x, y, density, _levels(model, weights))
-    ax.set_ylim(y[0], y[-1])
+    contours(panel, x, y, density, _levels(model, weights))

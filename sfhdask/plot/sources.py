@@ -66,6 +66,15 @@ def nearest(result: xr.Dataset, name: str, value: float | None) -> xr.Dataset:
     return result.isel({result[name].dims[0]: np.nanargmin(distance)})
 
 
+def is_mock(given: Results) -> bool:
+    """A comparison is not, since its legends say which sides are."""
+    if not isinstance(given, xr.Dataset | xr.DataTree):
+        return any(map(is_mock, given.values()))
+    notes = given.root.attrs if isinstance(given, xr.DataTree) else {}
+    descriptions = [given.attrs, *notes.get("descriptions", {}).values()]
+    return any(description.get("is_mock") for description in descriptions)
+
+
 def _named(given: Results) -> Mapping[str, Result]:
     if isinstance(given, xr.DataTree):
         if "samples" in given.attrs and "sample" not in given.attrs:

@@ -2,28 +2,24 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib.axes import Axes
 
 from sfhdask.errors import MissingVariableError, NotApplicableError, SfhdaskError, suggest
 from sfhdask.histories.subfamilies.schema import HISTOGRAMS, pick_split
 from sfhdask.plot import labels
-from sfhdask.plot.binned import bulk, edges_of, images, outline
-from sfhdask.plot.canvas import (
-    GREY,
+from sfhdask.plot.binned import bulk, edges_of, images
+from sfhdask.plot.chart import Chart, Panel
+from sfhdask.plot.components import mark_peak
+from sfhdask.plot.drawing import drawn
+from sfhdask.plot.sources import Result, one
+from sfhdask.plot.styles import (
     SHADE,
-    Target,
-    describe,
-    legend,
     line_style,
     marker_style,
     ordered_colours,
-    panels,
 )
-from sfhdask.plot.sources import Result, one
 
 __all__ = [
     "family_histories",
@@ -38,63 +34,60 @@ Split = tuple[str, int | None]
 
 _TWO_WAY: tuple[Split, ...] = ("quiescent_or_not", None), ("t_peak", 2), ("a0", 2)
 _MANY_WAY: tuple[Split, ...] = ("quiescent_half_decades", None), ("t_peak", 4), ("a0", 4)
+# An end bin that holds all beyond it would look like a spike.
+_OPEN_ENDS = {"t_peak": (slice(-1), "peak later"), "ssfr": (slice(1, None), "are lower")}
 _KINDS = {"main": "formed, main", "full": "formed, full"}
 
 
-def two_families(subfamilies: Result, *, ax: Target = None) -> np.ndarray:
+@drawn
+def two_families(subfamilies: Result) -> Chart:
     """Mean histories of two families, by specific SFR, ``t_peak`` and ``a0`` (Cohn's Fig. 16)."""
     splits = _possible(one(subfamilies, "subfamilies", "edges"), _TWO_WAY)
-    axes = panels(ax, len(splits), gaps=(0.5, 0))
-    for ax, split in zip(axes, splits, strict=True):
-        _mean_histories(ax, split)
-        ax.legend(loc="lower right", frameon=False, fontsize="small", handlelength=1)
-    axes[0].set_ylabel(labels.FORMED)
-    return axes
+    chart = Chart(len(splits))
+    for panel, split in zip(chart, splits, strict=True):
+        _mean_histories(panel, split)
+    return chart
 
 
-def family_histories(
-    subfamilies: Result, *, splits: Sequence[Split] | None = None, ax: Target = None
-) -> np.ndarray:
+@drawn
+def family_histories(subfamilies: Result, *, splits: Sequence[Split] | None = None) -> Chart:
     """Each family's mean history and mean SFR, in a row for each split (Cohn's Fig. 17)."""
     result = one(subfamilies, "subfamilies", "edges")
     picked = [pick_split(result, *s) for s in splits] if splits else _possible(result, _MANY_WAY)
-    axes = panels(ax, 2 * len(picked), columns=2, size=(4.0, 1.9))
-    for (left, right), split in zip(axes.reshape(-1, 2), picked, strict=True):
+    chart = Chart(2 * len(picked), (3.6, 2.1), columns=2)
+    for left, right, split in zip(chart.panels[::2], chart.panels[1::2], picked, strict=True):
         _mean_histories(left, split)
-        left.set_ylabel(labels.FORMED)
-        rates = zip(
-            split["mean_sfr"].to_numpy(), ordered_colours(len(split["counts"])), strict=True
-        )
-        for rate, colour in rates:
-            right.plot(split["time"] - split["dt"] / 2, rate, color=colour)
-        describe(right, labels.TIME, "SFR / formed mass [1/Gyr]")
-        right.set_ylim(0, 1.2 * right.get_ylim()[1])
-        style = {"frameon": False, "fontsize": "x-small", "handlelength": 1}
-        right.legend(*left.get_legend_handles_labels(), loc="upper right", **style)
-    return axes
+        names, middles = _family_names(split), split["time"].values - split["dt"].values / 2
+        for index, colour in enumerate(ordered_colours(len(names))):
+            if split["counts"].values[index]:
+                right.line(
+                    middles, split["mean_sfr"].values[index], color=colour, label=names[index]
+                )
+        right.describe(labels.TIME, "SFR / formed mass [1/Gyr]", left.title)
+        right.y.limits, right.has_own_legend = (0, None), True
+    return chart
 
 
-def variance_changes(subfamilies: Result, *, ax: Target = None) -> np.ndarray:
+@drawn
+def variance_changes(subfamilies: Result) -> Chart:
     """The change in variance that each parameter's best splits make (Cohn's Fig. 23)."""
     result = one(subfamilies, "subfamilies", "delta_variance")
-    axes = panels(ax, 2, size=(3.8, 2.7))
+    chart = Chart(2, (3.4, 2.5))
     titles = {"delta_variance": "sum over families", "delta_variance_weighted": "weighted by count"}
-    for ax, (name, title) in zip(axes, titles.items(), strict=True):
+    for panel, (name, title) in zip(chart, titles.items(), strict=True):
         for index, parameter in enumerate(result["parameter"].to_numpy()):
             style = marker_style(index) | {"label": labels.symbol(parameter)}
-            ax.plot(result["n_families"], result[name][index], **style)
-        ax.axhline(0, color=GREY, linewidth=0.6)
-        ax.locator_params("x", integer=True, nbins=10)
-        describe(ax, "families", r"$\Delta\sigma^2_\mathrm{tot}$", title)
-    low, high = axes[0].get_ylim()
-    axes[0].set_ylim(low, min(high, 2 * float(result["whole_variance"].max())))
-    legend(axes)
-    return axes
+            panel.line(result["n_families"], result[name][index], **style)
+        panel.rule(0)
+        panel.x.is_whole = True
+        panel.describe("families", r"$\Delta\sigma^2_\mathrm{tot}$", title)
+    low, high = chart[0].spans()[1]
+    chart[0].y.limits = low, min(high, 2 * float(result["whole_variance"].max()))
+    return chart
 
 
-def family_profiles(
-    profiles: Result, *, parameter: str = "t_peak", ax: Target = None
-) -> np.ndarray:
+@drawn
+def family_profiles(profiles: Result, *, parameter: str = "t_peak") -> Chart:
     """Each family's kinds of history, and its final masses and SFRs (Cohn's Figs. 24 and 25)."""
     result = one(profiles, "family_profiles", "mean_history", "final_ratio")
     if parameter not in (known := result["parameter"].to_numpy().tolist()):
@@ -105,53 +98,55 @@ def family_profiles(
     count, has_plane = len(filled), "mass_sfr_counts" in result
     if not count:
         raise NotApplicableError(f"Too few galaxies differ in {parameter} to make families.")
-    axes = panels(ax, count * (1 + has_plane), columns=count, size=(2.2, 1.9), gaps=(0.45, 0.7))
-    for ax, family in zip(axes, filled, strict=False):
+    chart = Chart(count * (1 + has_plane), (2.1, 1.9), columns=count)
+    for panel, family in zip(chart, filled, strict=False):
         own = result.isel(family=family)
         for index, kind in enumerate(result["kind"].to_numpy()):
             mean, spread = own["mean_history"].values[index], own["history_variance"].values[index]
             style = line_style(index)
-            ax.plot(time, mean, label=_KINDS.get(kind) or labels.symbol(kind), **style)
-            _band(ax, time, mean, spread, style["color"], 0.12)
-        ax.set_ylim(0, np.clip(1.1 * float(result["mean_history"].max()), 1.2, 2.5))
-        describe(ax, labels.TIME, title=names[family])
-    axes[0].set_ylabel("mass / final value")
+            label = _KINDS.get(kind) or labels.symbol(kind)
+            panel.line(time, mean, label=label, **style)
+            _band(panel, time, mean, spread, style["color"], label)
+        panel.y.limits = 0, np.clip(1.1 * float(result["mean_history"].max()), 1.2, 2.5)
+        panel.describe(labels.TIME, "mass / final value", names[family])
     if has_plane:
         counts = result["mass_sfr_counts"]
         spans = {dim: bulk(counts, dim) for dim in ("log_stellar_mass", "log_sfr")}
-        images(axes[count:], list(counts[filled]), spans, bar=axes[-1])
-        for ax in axes[count:]:
-            describe(ax, labels.axis("log_stellar_mass"))
-        axes[count].set_ylabel(labels.axis("log_sfr"))
-    legend(axes)
-    return axes
+        images(chart.panels[count:], list(counts[filled]), spans)
+        for panel, family in zip(chart.panels[count:], filled, strict=True):
+            panel.describe(labels.axis("log_stellar_mass"), labels.axis("log_sfr"), names[family])
+    return chart
 
 
-def family_properties(
-    subfamilies: Result, *, parameter: str = "t_peak", ax: Target = None
-) -> np.ndarray:
+@drawn
+def family_properties(subfamilies: Result, *, parameter: str = "t_peak") -> Chart:
     """The final properties of each family's galaxies (Cohn's Figs. 24 and 25)."""
     result = one(subfamilies, "subfamilies", "edges")
     (split,) = _possible(result, [(parameter, int(result["n_labelled_families"]))])
     shown = [name for name in HISTOGRAMS if f"{name}_counts" in split and name != parameter]
     shown = [name for name in shown if not name.startswith("satellite")]
-    axes = panels(ax, len(shown), size=(3.6, 1.9), gaps=(0.9, 0.65))
+    chart = Chart(len(shown), (3.2, 1.9))
     names = _family_names(split)
-    for ax, name in zip(axes, shown, strict=True):
-        table, dim = split[f"{name}_counts"], HISTOGRAMS[name]
-        edges = edges_of(split[dim])
-        scale = (float(table.sum()) or 1) * np.diff(edges)
+    if any(name.startswith("satellite") for name in map(str, split)):
+        chart.key("satellites", linestyle=":", linewidth=1)
+    for panel, name in zip(chart, shown, strict=True):
+        dim, total = HISTOGRAMS[name], float(split[f"{name}_counts"].sum()) or 1
+        kept, beyond = _OPEN_ENDS.get(name, (slice(None), ""))
+        table = split[f"{name}_counts"][:, kept]
+        edges = edges_of(table[dim])
+        scale = total * np.diff(edges)
         counts = table.to_numpy() / scale
-        outline(ax, counts.sum(axis=0), edges, fill=True, color=SHADE, label="all")
+        panel.histogram(edges, counts.sum(axis=0), fill=True, color=SHADE, label="all")
         for index, colour in enumerate(ordered_colours(len(names))):
-            outline(ax, counts[index], edges, color=colour, label=names[index])
+            panel.histogram(edges, counts[index], color=colour, label=names[index])
             if (satellites := split.get(f"satellite_{name}_counts")) is not None:
-                outline(ax, satellites.values[index] / scale, edges, color=colour, ls=":", lw=1)
+                dotted = {"linestyle": ":", "linewidth": 1, "name": f"{names[index]}, satellites"}
+                panel.histogram(edges, satellites.values[index] / scale, color=colour, **dotted)
+        title = beyond and f"{1 - float(table.sum()) / total:.0%} {beyond}"
         if table.any():
-            ax.set_xlim(bulk(table, dim))
-        describe(ax, labels.axis(dim.removesuffix("_bin")), labels.share_per(dim))
-    legend(axes)
-    return axes
+            panel.x.limits = bulk(table, dim)
+        panel.describe(labels.axis(dim.removesuffix("_bin")), labels.share_per(dim), title)
+    return chart
 
 
 def _possible(result: xr.Dataset, splits: Sequence[Split]) -> list[xr.Dataset]:
@@ -166,28 +161,29 @@ def _possible(result: xr.Dataset, splits: Sequence[Split]) -> list[xr.Dataset]:
     return picked
 
 
-def _mean_histories(ax: Axes, split: xr.Dataset) -> None:
+def _mean_histories(panel: Panel, split: xr.Dataset) -> None:
     time, names = split["time"].to_numpy(), _family_names(split)
+    spreads = {"history_variance": "deviation", "leading_variance": "deviation in 3 components"}
     for index, colour in enumerate(ordered_colours(len(names))):
-        own = split.isel(family=index)
-        if not own["counts"]:
+        if not split["counts"].values[index]:
             continue
-        mean = own["mean_history"].to_numpy()
-        ax.plot(time, mean, color=colour, label=names[index])
-        for name in "history_variance", "leading_variance":
-            _band(ax, time, mean, own[name].to_numpy(), colour, 0.12)
-        if time[0] <= (peak := float(own["mean_t_peak"])) <= time[-1]:
-            ax.plot(peak, np.interp(peak, time, mean), "*", markersize=10, color=colour)
-    ax.set_ylim(0, 1.05)
+        mean = split["mean_history"].values[index]
+        panel.line(time, mean, color=colour, label=names[index])
+        for name, words in spreads.items():
+            _band(panel, time, mean, split[name].values[index], colour, f"{names[index]}, {words}")
+        if time[0] <= (peak := split["mean_t_peak"].values[index]) <= time[-1]:
+            mark_peak(panel, peak, time, mean, colour)
+    panel.y.limits, panel.has_own_legend = (0, 1.05), True
     change = rf"$\Delta\sigma^2$ = {float(split['delta_variance']):+.2f}"
-    describe(ax, labels.TIME, title=f"by {labels.symbol(split['parameter'].item())}: {change}")
+    title = f"by {labels.symbol(split['parameter'].item())}: {change}"
+    panel.describe(labels.TIME, labels.FORMED, title)
 
 
 def _band(
-    ax: Axes, time: np.ndarray, mean: np.ndarray, variance: np.ndarray, colour: Any, alpha: float
+    panel: Panel, time: np.ndarray, mean: np.ndarray, variance: np.ndarray, colour: str, name: str
 ) -> None:
     spread = np.sqrt(variance)
-    ax.fill_between(time, mean - spread, mean + spread, color=colour, alpha=alpha, linewidth=0)
+    panel.band(time, mean - spread, mean + spread, color=colour, alpha=0.12, name=name)
 
 
 def _family_names(split: xr.Dataset) -> list[str]:

@@ -1,82 +1,85 @@
 """The model's mock, and the nearest-halo copy, against galaxies that neither has seen."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
-from matplotlib.axes import Axes
 
 from sfhdask.plot import labels
-from sfhdask.plot.canvas import GREY, SHADE, Target, describe, legend, line_style, panels
-from sfhdask.plot.sources import Result, known, one
+from sfhdask.plot.binned import log10
+from sfhdask.plot.chart import Chart, Panel
+from sfhdask.plot.drawing import drawn
+from sfhdask.plot.side_by_side import FEWEST_ROWS, against_redshift
+from sfhdask.plot.sources import Result, known, nearest, one
+from sfhdask.plot.styles import BLACK, line_style, marker_style
 
 __all__ = ["model_validation"]
 
-_LEAST_COUNT = 10
+_INNER = {"log_stellar_mass": slice(1, -1)}  # the end bins hold all that is beyond
 
 
-def model_validation(result: Result, *, redshift: float = 0, ax: Target = None) -> np.ndarray:
+@drawn
+def model_validation(result: Result, *, redshift: float = 0) -> Chart:
     """Mock against true galaxies on the held-out halos, at the tested redshift nearest this one.
 
     The panels show the AUC at every redshift, the counts and quenched fraction by stellar mass,
     and the clustering, as far as the catalogue has what they need.
     """
     result = one(result, "validation", "auc")
-    snapshot = result.sel(redshift=redshift, method="nearest")
+    snapshot = nearest(result, "redshift", redshift)
     drawers = {"mass_counts": _counts, "quenched_counts": _quenched, "correlation": _clustering}
-    present = [draw for name, draw in drawers.items() if name in result]
-    axes = panels(ax, 1 + len(present), size=(3.0, 2.2))
-    _auc(axes[0], result)
-    for each, draw in zip(axes[1:], present, strict=True):
-        draw(each, snapshot)
-    legend(axes)
-    return axes
+    panels = [_auc(result), *(draw(snapshot) for name, draw in drawers.items() if name in result)]
+    panels = [panel for panel in panels if not panel.is_empty] or panels
+    chart = Chart(len(panels), (3.0, 2.2))
+    chart.panels = panels
+    return chart
 
 
-def _auc(ax: Axes, result: xr.Dataset) -> None:
-    ax.axhline(0.5, color=GREY, linewidth=0.6)
+def _auc(result: xr.Dataset) -> Panel:
+    panel = Panel()
+    panel.rule(0.5)
     for index, method in enumerate(known(result, "method")):
-        ax.plot(
-            result["redshift"],
-            result["auc"][:, index],
-            marker="o",
-            label=method,
-            **line_style(index),
-        )
-    ax.set_ylim(0.4, 1)
-    describe(ax, "redshift", "AUC (0.5 is perfect)", "can a classifier tell?")
+        panel.line(result["redshift"], result["auc"][:, index], name=method, **marker_style(index))
+    panel.y.limits = 0.4, 1
+    against_redshift(panel, result["redshift"], "AUC (0.5 is perfect)", "can a classifier tell?")
+    return panel
 
 
-def _beside(ax: Axes, x: xr.DataArray, true: xr.DataArray, mocks: xr.DataArray) -> None:
-    ax.plot(x, true, "o", color=SHADE, mec=GREY, ms=5, label="held-out galaxies")
-    for index, mock in enumerate(mocks.transpose("method", ...)):
-        ax.plot(x, mock, **line_style(index))
+def _beside(snapshot: xr.Dataset, x: Any, true: Any, mocks: Any) -> Panel:
+    panel = Panel()
+    panel.points(x, true, color=BLACK, markersize=3.5, label="held-out galaxies")
+    for index, method in enumerate(known(snapshot, "method")):
+        panel.line(x, mocks[index], label=method, **line_style(index))
+    return panel
 
 
-def _by_mass(ax: Axes, snapshot: xr.Dataset, y: str) -> None:
-    x = f"{labels.LOG} stellar mass{labels.units('Msun')}"
-    describe(ax, x, y, f"z = {snapshot['redshift'].item():.2f}")
+def _by_mass(snapshot: xr.Dataset, y: str, true: Any, mocks: Any) -> Panel:
+    panel = _beside(snapshot, snapshot["log_stellar_mass"], true, mocks)
+    panel.describe(labels.axis("log_stellar_mass"), y, labels.redshift(snapshot["redshift"]))
+    return panel
 
 
-def _counts(ax: Axes, snapshot: xr.Dataset) -> None:
-    inner = snapshot.isel(log_stellar_mass=slice(1, -1))  # the end bins hold all that is beyond
-    true, mocks = (inner[name] for name in ("mass_counts_direct", "mass_counts"))
-    _beside(ax, inner["log_stellar_mass"], *(np.log10(n.where(n > 0)) for n in (true, mocks)))
-    _by_mass(ax, snapshot, f"{labels.LOG} galaxies in the bin")
+def _counts(snapshot: xr.Dataset) -> Panel:
+    inner = snapshot.isel(_INNER)
+    true, mocks = (log10(inner[name]) for name in ("mass_counts_direct", "mass_counts"))
+    return _by_mass(inner, f"{labels.LOG} galaxies in the bin", true, mocks)
 
 
-def _quenched(ax: Axes, snapshot: xr.Dataset) -> None:
-    inner = snapshot.isel(log_stellar_mass=slice(1, -1))
-    inner = inner.where(inner["mass_counts_direct"] >= _LEAST_COUNT)
-    true, mocks = (inner[f"quenched_counts{s}"] / inner[f"mass_counts{s}"] for s in ("_direct", ""))
-    _beside(ax, inner["log_stellar_mass"], true, mocks)
-    ax.set_ylim(-0.03, 1.03)
-    _by_mass(ax, snapshot, "quenched fraction")
-
-
-def _clustering(ax: Axes, snapshot: xr.Dataset) -> None:
-    first = snapshot.isel(tracer=0)
-    true, mocks = (first[name] for name in ("correlation_direct", "correlation"))
-    _beside(
-        ax, np.log10(first["separation"]), *(np.log10(xi.where(xi > 0)) for xi in (true, mocks))
+def _quenched(snapshot: xr.Dataset) -> Panel:
+    inner = snapshot.isel(_INNER)
+    is_full = inner["mass_counts_direct"].values >= FEWEST_ROWS
+    true, mocks = (
+        np.where(is_full, inner[f"quenched_counts{side}"] / inner[f"mass_counts{side}"], np.nan)
+        for side in ("_direct", "")
     )
-    x = f"{labels.LOG} separation{labels.units('Mpc')}"
-    describe(ax, x, f"{labels.LOG} correlation function", first["tracer"].item())
+    panel = _by_mass(inner, "quenched fraction", true, mocks)
+    panel.y.limits = -0.03, 1.03
+    return panel
+
+
+def _clustering(snapshot: xr.Dataset) -> Panel:
+    first = snapshot.isel(tracer=0)
+    logs = (log10(first[name]) for name in ("separation", "correlation_direct", "correlation"))
+    panel, y = _beside(first, *logs), f"{labels.LOG} correlation function"
+    panel.describe(f"{labels.LOG} separation [Mpc]", y, labels.literal(first["tracer"].item()))
+    return panel

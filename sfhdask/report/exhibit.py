@@ -1,4 +1,4 @@
-"""A figure of a report, and drawing it so that its failure costs nothing else."""
+"""A figure of a report, and making it so that its failure costs nothing else."""
 
 import base64
 import io
@@ -8,27 +8,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import matplotlib.style
-from matplotlib.figure import Figure
-from matplotlib.ticker import FixedLocator
-from matplotlib.transforms import offset_copy
+from markupsafe import Markup
 
 from sfhdask.errors import NotApplicableError, SfhdaskWarning
-
-_DPI = 120
-_CSS_DPI = 96
-# Whatever the user's own settings are. Journals refuse matplotlib's usual Type 3 fonts.
-_STYLE: Any = ["default", {"pdf.fonttype": 42}]
-_SAVING: Any = {
-    "png": {"metadata": {"Software": None}, "pil_kwargs": {"compress_level": 4}},
-    "pdf": {"metadata": {"Creator": "sfhdask", "CreationDate": None}},
-}
+from sfhdask.plot.chart import Chart
+from sfhdask.report.numbers import as_csv
+from sfhdask.report.templates import as_html
 
 
 @dataclass(frozen=True)
 class Exhibit:
     name: str
-    """Of its place in the page, and of its PDF file."""
+    """Of its place in the page, and of its files."""
     step: str
     """Without this step it is not attempted."""
     function: Callable[..., Any]
@@ -39,30 +30,25 @@ class Exhibit:
     """One figure shows all the samples."""
     beside: str | None = None
     """A step whose result is drawn for reference, if the run has it."""
+    unless: str | None = None
+    """A step that gives a better figure of the same thing."""
 
 
 @dataclass(frozen=True)
 class Picture:
-    png: str
-    """In base 64."""
-    width: int
-    height: int
-    pdf: bytes | None
+    chart: Chart
+    html: Markup
+    numbers: str
+    """The address that holds its CSV."""
 
 
-def picture(draw: Callable[..., Any], title: str, *, is_mock: bool, as_pdf: bool) -> Picture | str:
-    """What ``draw(ax=figure)`` makes, or why there is nothing."""
+def picture(describe: Callable[[], Chart], title: str, *, is_mock: bool) -> Picture | str:
+    """The chart as a page shows it, or why there is none."""
     try:
-        with matplotlib.style.context(_STYLE), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing from font")
-            figure = Figure(dpi=_DPI)
-            draw(ax=figure)
-            _settle(figure)
-            if is_mock:
-                figure.text(0.998, 0.004, "mock", ha="right", va="bottom", color="gray", size=8)
-            width, height = (figure.get_size_inches() * _CSS_DPI).round().astype(int)
-            png = base64.b64encode(_saved(figure, "png")).decode()
-            return Picture(png, width, height, _saved(figure, "pdf") if as_pdf else None)
+        chart = describe()
+        # With the mark of UTF-8, without which spreadsheets garble the units.
+        numbers = base64.b64encode(as_csv(chart, is_mock=is_mock).encode("utf-8-sig")).decode()
+        return Picture(chart, as_html(chart), f"data:text/csv;base64,{numbers}")
     except NotApplicableError as reason:
         return str(reason)
     except Exception as error:
@@ -73,25 +59,16 @@ def picture(draw: Callable[..., Any], title: str, *, is_mock: bool, as_pdf: bool
         return failure
 
 
-def _settle(figure: Figure) -> None:
-    """Fix the ticks and the labels' places, which matplotlib would work out three times over."""
-    insets = [child for parent in figure.axes for child in parent.child_axes]
-    for ax in [*figure.axes, *insets]:
-        if ax.yaxis.get_label_position() == "right":  # a colour bar
-            continue
-        below, beside = (
-            offset_copy(ax.transAxes, figure, x, y, "points") for x, y in [(0, -18), (-34, 0)]
-        )
-        ax.xaxis.set_label_coords(0.5, 0, below)
-        ax.yaxis.set_label_coords(0, 0.5, beside)
-        for axis in ax.xaxis, ax.yaxis:
-            if not isinstance(axis.get_major_locator(), FixedLocator):
-                low, high = sorted(axis.get_view_interval())
-                ticks = [tick for tick in axis.get_majorticklocs() if low <= tick <= high]
-                axis.set_major_locator(FixedLocator(ticks))
+def as_pdf(chart: Chart, *, is_mock: bool) -> bytes:
+    """In matplotlib's default style, whatever the user's own settings are."""
+    import matplotlib.style  # slow to load, and the page needs neither
 
+    from sfhdask.plot.canvas import JournalFigure, paint
 
-def _saved(figure: Figure, kind: str) -> bytes:
     content = io.BytesIO()
-    figure.savefig(content, format=kind, **_SAVING[kind])
+    with matplotlib.style.context("default"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure = JournalFigure()
+        paint(chart, figure, is_mock=is_mock)
+        figure.savefig(content, format="pdf", metadata={"Creator": "sfhdask", "CreationDate": None})
     return content.getvalue()

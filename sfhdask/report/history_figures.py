@@ -5,6 +5,19 @@ from dataclasses import replace
 from sfhdask import plot
 from sfhdask.report.exhibit import Exhibit
 
+_TRENDS = (
+    Exhibit(
+        "trends", "trends", plot.trends, "Trends at fixed mass",
+        "Rank correlations among galaxies of like mass, with standard errors. A halo's t50 is "
+        "when it reached half of its mass.",
+    ),
+    Exhibit(
+        "power-spectrum", "power_spectrum", plot.sfr_power, "Power spectrum of the SFR",
+        "Of the fluctuations in log SFR about each galaxy's smooth history, with standard errors.",
+        overlays=True,
+    ),
+)  # fmt: skip
+
 _FITS = (
     Exhibit(
         "example-fits", "examples", plot.example_fits, "Example fits",
@@ -56,7 +69,7 @@ _COMPONENTS = (
         overlays=True,
     ),
     Exhibit(
-        "variance-left", "relations", plot.variance_left, "Variance beyond the first components",
+        "variance-left", "pca", plot.variance_left, "Variance beyond the first components",
         "The share of the variance that a given number of components misses.",
         overlays=True,
     ),
@@ -99,8 +112,8 @@ _QUALITY = (
 _RELATIONS = (
     Exhibit(
         "t-peak-a0", "relations", plot.t_peak_vs_a0, "Peak time and a0",
-        "The two descriptions' leading parameters, with their histograms along the edges. Fits "
-        "that are not usable are left out of the correlation. Cohn's Fig. 7.",
+        "The two descriptions' leading parameters. Fits that are unresolved or peak far in the "
+        "future are left out of the correlation. Cohn's Fig. 7.",
     ),
     Exhibit(
         "width", "relations", plot.width_relation, "Width and peak time",
@@ -181,8 +194,7 @@ def _families_by(parameter: str, words: str, figure: int) -> tuple[Exhibit, Exhi
         Exhibit(
             f"properties-{name}", "subfamilies", plot.family_properties,
             f"Members of the families by {words}",
-            "Dotted lines are the satellites among them. The end bins take all that lies beyond. "
-            f"Cohn's Fig. {figure}.",
+            f"Dotted lines are the satellites among them. Cohn's Fig. {figure}.",
             options,
         ),
     )  # fmt: skip
@@ -209,6 +221,7 @@ _SUBFAMILIES = (
 )  # fmt: skip
 
 TOPICS = {
+    "Trends and fluctuations": _TRENDS,
     "Lognormal fits": _FITS,
     "Principal components": _COMPONENTS,
     "Fit quality": _QUALITY,

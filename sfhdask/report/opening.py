@@ -7,7 +7,7 @@ from typing import Any
 import xarray as xr
 
 from sfhdask.catalog.description import Description
-from sfhdask.report.headlines import headlines
+from sfhdask.report.wording import FIT_STATUSES, step_title
 from sfhdask.store.results import sample_lines
 
 _NOT_FITTED = {
@@ -27,6 +27,16 @@ _COUNTED = {
     "n_early_peak": "whose fits the time steps do not resolve",
     "n_late_peak": "whose fits peak far in the future, where their parameters mean nothing",
 }
+_ROWS = {"histories": "galaxies", "population": "rows, one for each galaxy at each redshift"}
+_PARTS = {
+    "densities": "cosmic densities",
+    "per_halo": "sums over a halo",
+    "relations": "scaling relations",
+    "planes": "fundamental planes",
+    "luminosities": "luminosity functions",
+    "intensities": "line intensities",
+    "bias": "the lines' bias",
+}
 
 Notes = Iterator[tuple[str, str]]
 
@@ -42,9 +52,8 @@ def opening(results: xr.DataTree) -> dict[str, Any]:
         else first.get("simulation") or _file(notes["catalog"]),
         "is_mock": is_mock,
         "facts": list(_facts(notes, first | _volume_in_use(results))),
-        "tables": headlines(results),
         "summaries": {
-            _step_name(g): notes["summaries"][g] for g in groups if g in notes["summaries"]
+            step_title(g): notes["summaries"][g] for g in groups if g in notes["summaries"]
         },
         "left_out": list(_left_out(results)),
         "settings": json.dumps(notes["job"], indent=2, ensure_ascii=False),
@@ -53,19 +62,24 @@ def opening(results: xr.DataTree) -> dict[str, Any]:
 
 def _volume_in_use(results: xr.DataTree) -> dict[str, Any]:
     """That of the densities, which a region or an option may have set."""
-    steps = [step for step in ("predictions", "mixtures") if step in results.children]
+    steps = [
+        step
+        for step in ("model_predictions", "predictions", "mixtures")
+        if step in results.children
+    ]
     return {"volume": results[steps[0]].attrs.get("volume")} if steps else {}
 
 
 def _facts(notes: Mapping[Any, Any], description: Mapping[str, Any]) -> Notes:
     yield "Catalogue", notes["catalog"]
-    yield "Rows", ", ".join(f"{count:,} in {group}" for group, count in notes["galaxies"].items())
+    for group, count in notes["galaxies"].items():
+        yield group.capitalize(), f"{count:,} {_ROWS.get(group, 'rows')}"
     for label, text in Description.from_attrs(description).facts().items():
         if label != "left out":  # which has a section of its own
             yield label.capitalize(), text
     for group, text in notes["summaries"].items():
         if group.rpartition("/")[2] == "lognormal":
-            yield f"Fits: {_step_name(group)}", text
+            yield step_title(group), f"{text}.\n{FIT_STATUSES}"
     for name, sample in notes["samples"].items():
         for line in sample_lines(sample):
             yield f"Sample {name}", line
@@ -78,26 +92,23 @@ def _left_out(results: xr.DataTree) -> Notes:
         if counts := description.get("left_out"):
             yield f"At ingest, from {group}", _listed(counts, {})
     for group, why in results.attrs.get("skipped", {}).items():
-        yield f"Step {_step_name(group)}", why
+        yield step_title(group), why
     for node in results.descendants:
-        step = _step_name(node.path.lstrip("/"))
+        step = step_title(node.path.lstrip("/"))
         counts = {
             name: node[name].item() for name in _COUNTED if name in node and not node[name].dims
         }
         counts |= {why: n for why, n in node.attrs.get("rows", {}).items() if why != "fitted"}
         if any(counts.values()):
-            yield f"Galaxies in {step}", _listed(counts, _COUNTED | _NOT_FITTED)
+            is_summed = "rows" in node.attrs and node.sizes.get("redshift", 1) > 1
+            start = "Not used, summed over the redshifts" if is_summed else "Not used"
+            yield step, f"{start}: {_listed(counts, _COUNTED | _NOT_FITTED)}"
         for part, why in node.attrs.get("not_computed", {}).items():
-            yield f"Predicted {part}", why
+            yield f"{step}: {_PARTS.get(part, part)}", why
 
 
 def _listed(counts: Mapping[str, int], words: Mapping[str, str]) -> str:
     return "; ".join(f"{n:,.10g} {words.get(why, why)}" for why, n in counts.items() if n) + "."
-
-
-def _step_name(group: str) -> str:
-    *sample, step = group.removeprefix("samples/").split("/")
-    return f"{step} ({'/'.join(sample)})" if sample else step
 
 
 def _file(url: str) -> str:

@@ -1,67 +1,92 @@
-"""Write a report: one page that needs no network, from stored results alone."""
+"""Write a report: one page that needs no network and no scripts, from stored results alone."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import jinja2
-
-from sfhdask.report import history_figures, population_figures
+from sfhdask.errors import SfhdaskError, check_known
+from sfhdask.report import findings, history_figures, population_figures
+from sfhdask.report.exhibit import as_pdf
+from sfhdask.report.headlines import headlines
 from sfhdask.report.opening import opening
-from sfhdask.report.sections import Gallery
+from sfhdask.report.sections import Gallery, Section
+from sfhdask.report.templates import TEMPLATES
+from sfhdask.report.wording import in_plain_words
 from sfhdask.store.files import OUR_PAGE, REPORT, holds_ours, write_bytes
 from sfhdask.store.location import PathLike, locate
 from sfhdask.store.reading import open_store
-from sfhdask.store.results import open_results, results_url
+from sfhdask.store.results import of_sample, open_results, results_url
 from sfhdask.version import __version__
 
 COMPARISON_REPORT = "comparison.html"
 
 _OUR_PDF = b"/Creator (sfhdask"
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("sfhdask.report", "."),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+
+@dataclass(frozen=True)
+class Page:
+    url: str
+    content: dict[str, Any]
+    gallery: Gallery
+
+    def write(self) -> str:
+        """Return its address."""
+        figures = ((f"Figure “{title}”", why) for title, why in self.gallery.left_out.items())
+        reasons: dict[str, list[str]] = {}
+        for what, why in *self.content["left_out"], *figures:
+            reasons.setdefault(in_plain_words(why), []).append(what)
+        filled = {"left_out": reasons, "sections": self.gallery.sections, "version": __version__}
+        text = TEMPLATES.get_template("page.html").render(self.content | filled)
+        write_bytes(_replaceable(self.url, OUR_PAGE), text.encode())
+        return self.url
 
 
-def write_report(results: PathLike, *, pdf: PathLike | None = None) -> str:
-    """Write report.html beside a run's results.zarr, and return its address.
-
-    With ``pdf``, each figure also goes into that folder as a file of its own.
-    """
-    opened = open_results(results)
-    url = _replaceable(f"{results_url(results).rpartition('/')[0]}/{REPORT}", OUR_PAGE)
-    content = opening(opened)
-    gallery = Gallery(content["is_mock"], as_pdf=pdf is not None)
-    gallery.add_run(history_figures.TOPICS | population_figures.TOPICS, opened)
-    return _write(url, content, gallery, pdf)
+def write_report(results: PathLike) -> str:
+    """Write report.html beside a run's results.zarr, and return its address."""
+    return run_page(results).write()
 
 
-def write_comparison_report(store: PathLike, table: str, *, pdf: PathLike | None = None) -> str:
+def write_comparison_report(store: PathLike, table: str) -> str:
     """Write comparison.html beside a comparison's store, with its ``table`` of numbers on top."""
-    comparison = open_store(store, "comparison")
-    url = _replaceable(f"{locate(store).rpartition('/')[0]}/{COMPARISON_REPORT}", OUR_PAGE)
-    gallery = Gallery(is_mock=False, as_pdf=pdf is not None)  # the legends say which is a mock
-    gallery.add_comparison(history_figures.COMPARED | population_figures.COMPARED, comparison)
-    return _write(url, {"title": "Comparison", "comparison": table, "left_out": []}, gallery, pdf)
+    return comparison_page(store, table).write()
 
 
-def _write(url: str, content: dict[str, Any], gallery: Gallery, pdf: PathLike | None) -> str:
-    reasons: dict[str, list[str]] = {}
-    for what, why in [
-        *content["left_out"],
-        *((f"Figure “{t}”", w) for t, w in gallery.left_out.items()),
-    ]:
-        reasons.setdefault(why, []).append(what)
-    filled = content | {"left_out": reasons, "sections": gallery.sections, "version": __version__}
-    write_bytes(url, _TEMPLATES.get_template("page.html").render(filled).encode())
-    if pdf is not None:
-        files = {f"{locate(pdf)}/{shown.name}.pdf": shown.picture.pdf for shown in gallery.figures}
-        for file in [_replaceable(file, _OUR_PDF) for file in files]:
-            write_bytes(file, files[file] or b"")
-    return url
+def run_page(results: PathLike) -> Page:
+    opened = open_results(results)
+    samples = {name: of_sample(opened, name) for name in opened.attrs["samples"]}
+    content = opening(opened)
+    gallery = Gallery(content["is_mock"])
+    for topic, exhibits in findings.TOPICS.items():
+        tables = list(findings.tables(topic, samples))
+        gallery.add_run(Section(topic, False, tables), exhibits, samples)
+    # A run without any of those has nothing that its other figures could hide.
+    is_folded = bool(gallery.sections)
+    gallery.add_run(Section("The papers' numbers", is_folded, headlines(samples)), (), samples)
+    for topic, others in (history_figures.TOPICS | population_figures.TOPICS).items():
+        gallery.add_run(Section(topic, is_folded), others, samples)
+    return Page(f"{results_url(results).rpartition('/')[0]}/{REPORT}", content, gallery)
+
+
+def comparison_page(store: PathLike, table: str) -> Page:
+    gallery = Gallery(is_mock=False)  # the legends say which is a mock
+    topics = history_figures.COMPARED | population_figures.COMPARED
+    gallery.add_comparison(topics, open_store(store, "comparison"))
+    content = {"title": "Comparison", "comparison": table, "is_mock": False, "left_out": []}
+    return Page(f"{locate(store).rpartition('/')[0]}/{COMPARISON_REPORT}", content, gallery)
+
+
+def write_pdfs(pages: Sequence[Page], folder: PathLike | None, names: Sequence[str] = ()) -> None:
+    """A file for each figure of these names, or for every one."""
+    if folder is None:
+        if names:
+            raise SfhdaskError("--figure chooses among the PDFs. Give their folder with --pdf.")
+        return
+    figures = {shown.name: (shown, p.gallery.is_mock) for p in pages for shown in p.gallery.figures}
+    check_known(names, figures, "The report has no figure")
+    files = {n: _replaceable(f"{locate(folder)}/{n}.pdf", _OUR_PDF) for n in names or figures}
+    for name, file in files.items():
+        shown, is_mock = figures[name]
+        write_bytes(file, as_pdf(shown.picture.chart, is_mock=is_mock))
 
 
 def _replaceable(url: str, signature: bytes) -> str:

@@ -44,8 +44,8 @@ _MIXTURES = (
 _PREDICTIONS = (
     Exhibit(
         "cosmic-densities", "predictions", plot.cosmic_densities, "Cosmic densities",
-        "Each property summed over the {first} in a unit volume, with the error of the mixtures. "
-        "The dashed line adds all other galaxies. Zhang's Fig. 5.",
+        "Masses and SFR summed over the {first} in a unit volume, with the error of the mixtures. "
+        "The dashed line is the catalogue's sum over all galaxies. Zhang's Fig. 5.",
     ),
     Exhibit(
         "property-functions", "predictions", plot.property_functions, "Property functions",
@@ -58,8 +58,8 @@ _PREDICTIONS = (
     ),
     Exhibit(
         "halos", "predictions", plot.halo_occupation, "Halos",
-        "How many {first} a halo holds. Where there is a volume, that is for bins of ten or more "
-        "halos, and the catalogue's halos (points) stand beside a model mass function (lines).",
+        "How many {first} a halo holds, in bins that have any. Where there is a volume, that is "
+        "for bins of ten or more halos, and the halos stand beside a model mass function.",
     ),
 )  # fmt: skip
 
@@ -73,12 +73,38 @@ _LINES = (
         f"Of {{total}}. {_POINTS}",
     ),
     Exhibit(
-        "line-intensities", "predictions", plot.line_intensities, "Intensity mapping",
+        "line-intensities", "predictions", plot.line_intensities, "Intensities from the mixtures",
         f"From {{total}}. {_POINTS}",
     ),
 )  # fmt: skip
 
-TOPICS = {"Mixtures": _MIXTURES, "Predictions": _PREDICTIONS, "Emission lines": _LINES}
+_OF_ALL = {"step": "model_predictions", "population": -1}
+_BESIDE = "Lines are the model, and points the catalogue."
+_ALL_GALAXIES = (
+    Exhibit(
+        "ssfr", "model_predictions", plot.ssfr_distributions, "Specific SFRs",
+        f"Of {{total}} that form any stars. {_BESIDE}",
+    ),
+    Exhibit(
+        "stellar-to-halo", "model_predictions", plot.stellar_to_halo, "Stellar and halo mass",
+        f"Of {{first}}. {_BESIDE}",
+    ),
+    Exhibit(
+        "all-functions", "model_predictions", plot.property_functions,
+        "Property functions of all galaxies", _BESIDE, _OF_ALL,
+    ),
+    Exhibit(
+        "all-luminosities", "model_predictions", plot.luminosity_functions,
+        "Luminosity functions of all galaxies", _BESIDE, _OF_ALL,
+    ),
+)  # fmt: skip
+
+TOPICS = {
+    "The model of every galaxy": _ALL_GALAXIES,
+    "Mixtures": _MIXTURES,
+    "Predictions of the mixtures": _PREDICTIONS,
+    "Emission lines from the mixtures": _LINES,
+}
 
 COMPARED = {
     "Galaxy properties": (

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from matplotlib.figure import Figure
+from matplotlib.path import Path
 from scipy.stats import multivariate_normal
 
 import sfhdask
@@ -56,16 +57,17 @@ def test_contours_hold_68_and_95_percent_of_the_mixture(results):
     cell = mixtures.sel(redshift=z, mass_bin=mass, property=names, property2=names)
     parts = zip(*(cell[n].values for n in ("weights", "means", "covariances")), strict=True)
     drawn = np.vstack([multivariate_normal(m, c, seed=1).rvs(int(w * 2e4)) for w, m, c in parts])
-    shares = [path.contains_points(drawn).mean() for path in axes[1].collections[0].get_paths()]
+    points, *contours = axes[1].lines
+    shares = [Path(line.get_xydata()).contains_points(drawn).mean() for line in contours]
     assert shares == pytest.approx([0.95, 0.68], abs=0.025)
-    assert len(axes[1].lines[0].get_xdata()) == min(cell["n_rows"], mixtures.sizes["example_row"])
+    assert len(points.get_xdata()) == min(cell["n_rows"], mixtures.sizes["example_row"])
 
 
 def test_a_bin_without_a_stored_draw_shows_no_other_bins_galaxies(results):
     mixtures = results["mixtures"]
     mass = float(mixtures["example_mass_bin"].min()) - 0.4
     axes = plot.corner(results, log_halo_mass=mass, properties=["sfr", "radius"], ax=Figure())
-    assert not len(axes[1].lines[0].get_xdata()) and axes[1].collections
+    assert not len(axes[1].lines[0].get_xdata()) and len(axes[1].lines) == 3
     with pytest.raises(SfhdaskError, match="No galaxy was fitted"):
         plot.corner(results, log_halo_mass=3, ax=Figure())
 

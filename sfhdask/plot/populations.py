@@ -1,0 +1,124 @@
+"""The usual statistics of a whole galaxy population, from the model of every galaxy.
+
+``population`` is a position: 0 for centrals, 1 for satellites, and -1 for all galaxies.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sfhdask.errors import MissingVariableError, NotApplicableError
+from sfhdask.plot import labels
+from sfhdask.plot.chart import Chart
+from sfhdask.plot.drawing import drawn
+from sfhdask.plot.predictions import property_function
+from sfhdask.plot.side_by_side import (
+    HOST_MASS,
+    against_redshift,
+    by_redshift,
+    explain,
+    frame_function,
+    function_axis,
+    model_and_catalogue,
+    population_of,
+)
+from sfhdask.plot.sources import Result, known
+
+__all__ = [
+    "quenched_fractions",
+    "sfr_density",
+    "ssfr_distributions",
+    "stellar_mass_function",
+    "stellar_to_halo",
+]
+
+_STEP = "model_predictions"
+_LARGEST_ERROR = 0.15  # of a fraction that is worth a point
+
+
+@drawn
+def stellar_mass_function(
+    predictions: Result,
+    *,
+    redshifts: Sequence[float] | None = None,
+    population: int = -1,
+    step: str = _STEP,
+) -> Chart:
+    """Galaxies per dex of stellar mass and unit volume. Without a volume it is a probability."""
+    result, chart = population_of(predictions, step, population, "probability"), Chart()
+    if "stellar_mass" not in known(result, "property"):
+        raise MissingVariableError("The stellar mass is not among the fitted properties.")
+    property_function(chart[0], result, "stellar_mass", redshifts)
+    return explain(chart, result)
+
+
+@drawn
+def sfr_density(predictions: Result, *, step: str = _STEP) -> Chart:
+    """The cosmic SFR density of all galaxies against redshift."""
+    result, chart = population_of(predictions, step, -1, "whole_density"), Chart()
+    if "sfr" not in known(result, "property"):
+        raise MissingVariableError("The SFR is not among the fitted properties.")
+    if len(z := result["redshift"]) == 1:
+        raise NotApplicableError("The catalogue has one redshift, so there is no curve to draw.")
+    model_and_catalogue(chart[0], z, result.sel(property="sfr"), "whole_density")
+    against_redshift(chart[0], z, labels.density_axis(result, "sfr"))
+    return explain(chart, result.assign_coords(population="all galaxies"))
+
+
+@drawn
+def quenched_fractions(
+    predictions: Result,
+    *,
+    redshifts: Sequence[float] | None = None,
+    population: int = -1,
+    step: str = _STEP,
+) -> Chart:
+    """The share of galaxies below sSFR = 1 / (3 t_H), by stellar mass."""
+    result, chart = population_of(predictions, step, population, "quenched_fraction"), Chart()
+    is_known = np.isfinite(result["quenched_fraction_direct"].values)
+    if "quenched_fraction_uncertainty" in result:
+        is_known &= result["quenched_fraction_uncertainty"].values < _LARGEST_ERROR
+    for z, style in by_redshift(result, redshifts):
+        options = style | {"log": False, "shown": is_known[z]}
+        x = result["log_stellar_mass"]
+        model_and_catalogue(chart[0], x, result, "quenched_fraction", z, **options)
+    chart[0].describe(labels.axis("log_stellar_mass"), "quenched fraction")
+    chart[0].y.limits = -0.03, 1.03
+    return explain(chart, result)
+
+
+@drawn
+def ssfr_distributions(
+    predictions: Result,
+    *,
+    redshifts: Sequence[float] | None = None,
+    population: int = -1,
+    step: str = _STEP,
+) -> Chart:
+    """The distribution of the specific SFR, among the galaxies that form any stars."""
+    result, chart = population_of(predictions, step, population, "ssfr_distribution"), Chart()
+    x, snapshots = result["log_ssfr"], by_redshift(result, redshifts)
+    for z, style in snapshots:
+        model_and_catalogue(chart[0], x, result, "ssfr_distribution", z, **style)
+    frame_function(chart[0], x, result["ssfr_distribution_direct"][[z for z, _ in snapshots]], 3.5)
+    has_volume = "Mpc" in result["ssfr_distribution"].attrs["units"]
+    y = function_axis("distribution" if has_volume else "probability")
+    chart[0].describe(labels.axis("log_ssfr"), y)
+    return explain(chart, result)
+
+
+@drawn
+def stellar_to_halo(
+    predictions: Result,
+    *,
+    redshifts: Sequence[float] | None = None,
+    population: int = 0,
+    step: str = _STEP,
+) -> Chart:
+    """The mean log10 stellar mass in each bin of host halo mass, by default of centrals."""
+    result, chart = population_of(predictions, step, population, "stellar_to_halo"), Chart()
+    for z, style in by_redshift(result, redshifts):
+        x = result["mass_bin"]
+        model_and_catalogue(chart[0], x, result, "stellar_to_halo", z, log=False, **style)
+    chart[0].describe(HOST_MASS, f"mean {labels.axis('log_stellar_mass')}")
+    return explain(chart, result)
