@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from sfhdask.catalog.peaks import PeakLimits
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import DT, TIME, History
 from sfhdask.catalog.time_grid import TimeGrid
@@ -17,7 +18,7 @@ from sfhdask.histories.mean_fits import mean_peak
 from sfhdask.histories.pca import PCA, fit_pca
 from sfhdask.histories.regridding import regrid, same_steps
 from sfhdask.histories.relations import fit_relations
-from sfhdask.histories.relations.schema import RELATIONS
+from sfhdask.histories.relations.schema import RELATIONS, with_time_ends
 from sfhdask.histories.statistics.of_run import STATISTICS, overall_of_all
 from sfhdask.variables import Schema, Variable
 
@@ -135,7 +136,8 @@ def compare_histories(described: Mapping[str, Described], labels: Mapping[str, A
     grid = TimeGrid.of(reference)
     values |= {"entry": list(described), "component": np.arange(N_COMPONENTS)}
     values |= dict.fromkeys(["quantity", "quantity2"], _CORRELATED)
-    return HISTORY_COMPARISON.dataset(values | grid.coords | dict(labels))
+    comparison = HISTORY_COMPARISON.dataset(values | grid.coords | dict(labels))
+    return with_time_ends(comparison, PeakLimits(grid.time).latest)
 
 
 def _entry(described: Described, reference: xr.Dataset) -> xr.Dataset:

@@ -5,9 +5,11 @@ import functools
 import numpy as np
 import xarray as xr
 
+from sfhdask.catalog.blocks import Blocks
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, as_dataset
 from sfhdask.catalog.time_grid import TimeGrid, rates
+from sfhdask.compute.jackknife import error_of_ratio, sums_by_block
 from sfhdask.compute.passes import Passes, in_passes
 from sfhdask.compute.reduction import Chunk, Reduction, add
 from sfhdask.errors import NotApplicableError, TooFewGalaxiesError
@@ -25,7 +27,7 @@ _FEWEST_PARTICLES = 10  # in half a period
 POWER_SPECTRUM = Schema(
     Variable("period", "Gyr", "period of the fluctuations", ("period",), is_coordinate=True),
     Variable("power", "Gyr", "one-sided spectral density of log10 SFR, in dex^2 Gyr", ("period",)),
-    Variable("power_uncertainty", "Gyr", "its standard error among galaxies", ("period",)),
+    Variable("power_uncertainty", "Gyr", "its standard error", ("period",)),
     Variable("shortest_period", "Gyr", "shortest period that is resolved", ()),
     Variable("shot_noise", "Gyr", "flat part of the power that star particles add", ()),
     Variable("n_galaxies", "1", "galaxies with a spectrum", (), "int64", is_count=True),
@@ -63,8 +65,13 @@ def sfr_power_spectrum(
         columns["particles"] = histories["particle_count_history"]
     period = _resolved_periods(grid)
     sample = yield from Sample.of(histories, sample)
+    blocks = yield from Blocks.of(sample)
+    columns |= blocks.columns(sample.galaxies)
     reduction = Reduction(
-        functools.partial(_sum_chunk, grid, period), add, name="power-spectrum", picks_rows=True
+        functools.partial(_sum_chunk, grid, period, blocks),
+        add,
+        name="power-spectrum",
+        picks_rows=True,
     )
     sums = yield reduction.over_galaxies(columns, sample=sample)
     if sums["n_rows"] < _FEWEST_GALAXIES:
@@ -72,9 +79,6 @@ def sfr_power_spectrum(
             f"A power spectrum needs {_FEWEST_GALAXIES} galaxies that form stars in "
             f"{FEWEST_STEPS} steps or more, and the sample has {sums['n_rows']}. Widen the sample."
         )
-    # A ratio of two sums over galaxies, with the usual standard error of one.
-    mean = sums["power"] / sums["time"]
-    scatter = sums["power^2"] - 2 * mean * sums["power x time"] + mean**2 * sums["time^2"]
     to_density = 2 / np.log(10) ** 2
     wait = sums["waits"] / sums["wait_time"] if "waits" in sums else 0  # Gyr between particles
     resolved = period >= 2 * _FEWEST_PARTICLES * wait
@@ -86,14 +90,14 @@ def sfr_power_spectrum(
     spectrum = POWER_SPECTRUM.dataset(
         {
             "period": period,
-            "power": to_density * mean,
-            "power_uncertainty": to_density * np.sqrt(scatter.clip(0)) / sums["time"],
+            "power": to_density * sums["power"].sum(axis=0) / sums["time"].sum(),
+            "power_uncertainty": to_density * error_of_ratio(sums["power"], sums["time"][:, None]),
             "shortest_period": period[resolved][0],
             "shot_noise": to_density * wait if wait else None,
             "n_galaxies": sums["n_galaxies"],
             "n_left_out": sums["n_left_out"],
         },
-        {"history": history, "selection": sample.selection},
+        blocks.attrs | {"history": history, "selection": sample.selection},
     )
     return spectrum.isel(period=resolved)
 
@@ -109,24 +113,24 @@ def _resolved_periods(grid: TimeGrid) -> np.ndarray:
     return np.geomspace(shortest, longest, 2 + int(_PER_DECADE * np.log10(longest / shortest)))
 
 
-def _sum_chunk(grid: TimeGrid, period: np.ndarray, chunk: Chunk) -> dict[str, np.ndarray]:
+def _sum_chunk(
+    grid: TimeGrid, period: np.ndarray, blocks: Blocks, chunk: Chunk
+) -> dict[str, np.ndarray]:
     phase = 2 * np.pi * (grid.time - grid.dt / 2) / period[:, None]
     tables = [t.astype("f4") for t in (grid.dt, log_times(grid), np.cos(phase), np.sin(phase))]
-    blocks, found = aligned_zeros(2, len(grid.dt), LANES), aligned_zeros(len(period) + 1, _BATCH)
+    numbers = blocks.numbers(chunk)
+    scratch, found = aligned_zeros(2, len(grid.dt), LANES), aligned_zeros(len(period) + 1, _BATCH)
 
     def sums(rows: np.ndarray) -> dict[str, np.ndarray]:
-        periodograms(as_float32(chunk["sfr"][rows])[0], *tables, blocks, found[1:], found[0])
+        periodograms(as_float32(chunk["sfr"][rows])[0], *tables, scratch, found[1:], found[0])
         weights = np.ones(len(rows)) if chunk.weights is None else chunk.weights[rows]
         weighted = found[:, : len(rows)] * weights
-        time, power = weighted[0], weighted[1:]
+        time, power, own = weighted[0], weighted[1:], numbers[rows].astype(np.intp)
         counts = chunk.get("particles")
         waits = {} if counts is None else _waits(counts[rows], grid.dt, weights * (time > 0))
         return waits | {
-            "time": time.sum(),
-            "time^2": time @ time,
-            "power": power.sum(axis=1),
-            "power^2": np.vecdot(power, power),
-            "power x time": power @ time,
+            "time": sums_by_block(own, time),
+            "power": np.column_stack([sums_by_block(own, at_period) for at_period in power]),
             "n_rows": np.count_nonzero(time),
             "n_galaxies": weights @ (time > 0),
             "n_left_out": weights @ (time == 0),

@@ -186,3 +186,13 @@ def test_parts_without_their_variables_are_named_and_left_out(mock):
 def test_too_few_galaxies(mock, size):
     with pytest.raises(TooFewGalaxiesError, match="Widen the sample"):
         relations_of(mock, sample=mock.sample & (mock.sample.cumsum() <= size))
+
+
+def test_time_bins_follow_the_epoch(mock):
+    early = mock.histories.sel(time=slice(1.6))
+    fits = sfhdask.fit_lognormal(early)
+    relations = sfhdask.fit_relations(early, fits, sample=mock.sample)
+    end, t_peak = relations["t_peak"].attrs["end"], fits["t_peak"][mock.sample.values]
+    assert end == pytest.approx(30 * early["time"].values[-1] / 13.8, abs=0.02)
+    assert relations["t_peak_counts"][-1] == (t_peak >= end).sum()
+    assert relations["median_t_peak"] == pytest.approx(float(t_peak.median()), abs=0.02)

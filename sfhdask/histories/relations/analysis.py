@@ -23,7 +23,7 @@ from sfhdask.errors import TooFewGalaxiesError
 from sfhdask.histories.joining import both_fits, lacking
 from sfhdask.histories.relations.correlations import GappyMoments
 from sfhdask.histories.relations.peak_halos import PeakHalos, describe_peak_halos
-from sfhdask.histories.relations.schema import LOG_WIDTH, RELATIONS, TIMES
+from sfhdask.histories.relations.schema import LOG_WIDTH, RELATIONS, time_bins, with_time_ends
 from sfhdask.kernels.halo_growth import halo_growth
 from sfhdask.options import Option
 
@@ -36,7 +36,6 @@ _TEN = (
 )
 _N_COEFFICIENTS = 3
 _FEWEST = 10
-_MEDIANS = {"t_peak": TIMES, "t_half": TIMES, "log_sigma_t": LOG_WIDTH}
 
 
 @in_passes
@@ -99,6 +98,7 @@ def fit_relations(
     grid = TimeGrid.of(histories) if "halo_mass_history" in histories else None
     largest_a0 = len(TimeGrid.of(fits["pca"]).time) ** 0.5  # as S(t) lies between 0 and 1
     latest_peak = PeakLimits.of(fits["pca"]).latest
+    times = time_bins(latest_peak)
     blocks = yield from Blocks.of(sample)
     columns |= blocks.columns(sample.galaxies)
     survey = _Survey(
@@ -107,16 +107,16 @@ def fit_relations(
         latest_peak,
         cosmology or Description.from_attrs(histories.attrs).cosmology,
         Bins(-largest_a0, largest_a0, largest_a0 / 140),
-        PeakHalos(stalled_mass, stalled_before, seed),
+        PeakHalos(stalled_mass, stalled_before, seed, times),
     )
     sums = yield Reduction(survey, add, name="relations").over_galaxies(columns, sample=sample)
 
     moments = sums.pop("moments")
     values = _power_law(moments) | _correlations(moments) | _joint_components(moments)
-    values |= _medians_and_shares(sums.pop("by_block"))
+    values |= _medians_and_shares(sums.pop("by_block"), survey.of_fits)
     if "peak_halos" in sums:
         values |= describe_peak_halos(sums.pop("peak_halos")) | (grid.coords if grid else {})
-    centres = _MEDIANS | {"a0": survey.a0_bins}
+    centres = survey.of_fits | {"a0": survey.a0_bins}
     centres |= {"log_halo_mass": LOG_MASS, "log_stellar_mass": LOG_MASS}
     used = {dim for name in sums for dim in RELATIONS[name].dims}
     values |= sums | {name: bins.centres for name, bins in centres.items() if name in used}
@@ -127,7 +127,8 @@ def fit_relations(
         "stalled_before": stalled_before,
         "lacks": [name for name in _FINAL + _HALO_HISTORIES if name not in histories],
     }
-    return trim(RELATIONS.dataset(values, attrs), RELATIONS, *centres, "log_peak_halo_mass")
+    relations = with_time_ends(RELATIONS.dataset(values, attrs), latest_peak)
+    return trim(relations, RELATIONS, *centres, "log_peak_halo_mass")
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,14 @@ class _Survey:
     a0_bins: Bins
     peak_halos: PeakHalos
 
+    @property
+    def of_fits(self) -> dict[str, Bins]:
+        """The bins of the parameters whose medians are given."""
+        times = time_bins(self.latest_peak)
+        return {"t_peak": times, "t_half": times, "log_sigma_t": LOG_WIDTH}
+
     def __call__(self, galaxies: Chunk) -> dict[str, Any]:
+        times = self.of_fits["t_peak"]
         is_fitted = galaxies["t_peak"] >= 0
         is_meaningful = galaxies["is_usable"]
         is_late = galaxies["t_peak"] >= self.latest_peak
@@ -151,8 +159,8 @@ class _Survey:
             "n_early_peak": galaxies.count(is_fitted & ~is_meaningful & ~is_late),
             "n_late_peak": galaxies.count(is_late),
             "n_late_half": galaxies.count(galaxies["t_half"] >= self.latest_peak),
-            "t_peak_counts": TIMES.count(galaxies["t_peak"], galaxies.weights),
-            "t_half_counts": TIMES.count(galaxies["t_half"], galaxies.weights),
+            "t_peak_counts": times.count(galaxies["t_peak"], galaxies.weights),
+            "t_half_counts": times.count(galaxies["t_half"], galaxies.weights),
         }
         if "sfr" in galaxies:
             tally["n_zero_sfr"] = galaxies.count(is_fitted & (galaxies["sfr"] <= 0))
@@ -174,7 +182,7 @@ class _Survey:
         values = quantities | {name: galaxies[name] for name in ("t_peak", "t_half")}
         tally["by_block"] = {
             name: bins.count_by_block(blocks, values[name], weights)
-            for name, bins in _MEDIANS.items()
+            for name, bins in self.of_fits.items()
         } | {"late": sums_by_block(blocks, is_late * (1.0 if weights is None else weights))}
         tally["moments"] = GappyMoments.of(quantities, weights, blocks)
         return tally | self._histograms(quantities, weights)
@@ -183,10 +191,11 @@ class _Survey:
         self, quantities: dict[str, np.ndarray], weights: np.ndarray | None
     ) -> dict[str, np.ndarray]:
         t_peak, log_width = quantities["t_peak"], quantities["log_sigma_t"]
+        times = self.of_fits["t_peak"]
         counts = {
-            "t_peak_sigma_t_counts": count_pairs(TIMES, t_peak, LOG_WIDTH, log_width, weights),
+            "t_peak_sigma_t_counts": count_pairs(times, t_peak, LOG_WIDTH, log_width, weights),
             "a0_counts": self.a0_bins.count(quantities["a0"], weights),
-            "t_peak_a0_counts": count_pairs(TIMES, t_peak, self.a0_bins, quantities["a0"], weights),
+            "t_peak_a0_counts": count_pairs(times, t_peak, self.a0_bins, quantities["a0"], weights),
         }
         for name in "halo_mass", "stellar_mass":
             if f"log_{name}" in quantities:
@@ -248,8 +257,10 @@ def _correlations(moments: GappyMoments) -> dict[str, Any]:
     }
 
 
-def _medians_and_shares(by_block: dict[str, np.ndarray]) -> dict[str, float]:
-    found = {f"median_{name}": bins.median(by_block[name]) for name, bins in _MEDIANS.items()}
+def _medians_and_shares(
+    by_block: dict[str, np.ndarray], of_fits: dict[str, Bins]
+) -> dict[str, float]:
+    found = {f"median_{name}": bins.median(by_block[name]) for name, bins in of_fits.items()}
     late, fitted = by_block["late"], by_block["t_peak"].sum(axis=1)
     found["late_peak_share"] = late.sum() / fitted.sum(), error_of_ratio(late, fitted)
     return paired(found)

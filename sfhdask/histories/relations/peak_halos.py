@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sfhdask.compute.bins import LOG_MASS, count_pairs, log10
+from sfhdask.compute.bins import LOG_MASS, Bins, count_pairs, log10
 from sfhdask.compute.draws import Draw, Stream
 from sfhdask.compute.reduction import Chunk, count_marked
-from sfhdask.histories.relations.schema import TIMES
 from sfhdask.kernels.halo_growth import never, sum_positive
 
 _BRANCHES = "stalled", "growing"
@@ -23,6 +22,7 @@ class PeakHalos:
     mass: float
     early: float
     seed: int
+    times: Bins
 
     def tally(self, galaxies: Chunk, mass_at_peak: np.ndarray) -> dict[str, Any]:
         """``mass_at_peak`` is NaN for a galaxy whose peak is yet to come, or means nothing."""
@@ -33,7 +33,7 @@ class PeakHalos:
         return {
             "n_peaked_centrals": galaxies.count(has_peaked),
             "peak_halo_mass_counts": count_pairs(
-                TIMES, t_peak, LOG_MASS, log10(mass), galaxies.weights_at(rows)
+                self.times, t_peak, LOG_MASS, log10(mass), galaxies.weights_at(rows)
             ),
             "stalled": self._tally_branch(galaxies, rows[is_early & is_low]),
             "growing": self._tally_branch(galaxies, rows[is_early & ~is_low]),

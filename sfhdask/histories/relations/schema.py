@@ -1,13 +1,31 @@
 """The variables of a relations result, and the bins of its histograms."""
 
+import math
+
+import xarray as xr
+
 from sfhdask.catalog.schema import DT, TIME
 from sfhdask.compute.bins import Bins, bin_centres, bin_counts
 from sfhdask.compute.jackknife import with_uncertainty
 from sfhdask.variables import Schema, Variable
 
-TIMES = Bins(0, 30.2, 0.2)
-"""The last bin takes everything after 30 Gyr."""
 LOG_WIDTH = Bins(-2.5, 3, 0.05)
+
+
+def time_bins(latest_peak: float) -> Bins:
+    """0.2 Gyr wide for histories that reach the present, and finer for those that end early.
+
+    The last bin takes everything after the latest usable peak.
+    """
+    width = 0.2 / 2 ** max(round(math.log2(30 / latest_peak)), 0)
+    return Bins(0, width * (round(latest_peak / width) + 1), width)
+
+
+def with_time_ends(result: xr.Dataset, latest_peak: float) -> xr.Dataset:
+    """Note on the coordinates where that last bin begins."""
+    end = round(float(time_bins(latest_peak).edges[-2]), 9)
+    names = [name for name in ("t_peak", "t_half") if name in result.coords]
+    return result.assign_coords({name: result[name].assign_attrs(end=end) for name in names})
 
 
 def _labels(name: str, long_name: str) -> Variable:

@@ -78,7 +78,7 @@ def test_real_histories_in_bins_of_two_columns(real_trees):
         sfr = members["sfr_full"].values.astype(float)
         assert found["n_galaxies"][own] == len(sfr)
         assert found["share"][own] == len(sfr) / sample.sum()
-        assert found["is_active"][own] == pytest.approx(members["is_active"].mean())
+        assert found["is_active"][own] == pytest.approx(members["is_active"].values.mean())
         np.testing.assert_allclose(found["sfr_full_mean"][own], sfr.mean(axis=0))
         np.testing.assert_allclose(found["sfr_full"][own].T, np.percentile(sfr, [16, 50, 84], 0))
 

@@ -28,9 +28,9 @@ def test_real_centrals_and_satellites_match_numpy(trees, found):
         assert own["n_galaxies"] == members.sum()
         expected = np.percentile(trees["sfr_full"][members], [16, 50, 84], axis=0)
         np.testing.assert_allclose(own["sfr"].T, expected, rtol=1e-5)
-        assert own["is_quiescent"] == pytest.approx(measures["is_quiescent"][members].mean())
+        assert own["is_quiescent"] == pytest.approx(measures["is_quiescent"].values[members].mean())
         t50 = measures["t50"][((mass > 1e9) & is_kind).values]
-        assert own["median_t50"] == pytest.approx(t50.median())
+        assert own["median_t50"] == pytest.approx(float(t50.median()))
         assert f"{len(t50)} {name}: median t50 {t50.median():.2f} +- 0." in of_run.summarise(found)
 
 
