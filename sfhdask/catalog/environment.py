@@ -118,7 +118,7 @@ class _Tiling:
     def of(cls, survey: _Survey, halos: xr.Dataset) -> "_Tiling":
         side = Description.from_attrs(halos.attrs).box_size
         is_light_cone = survey.rows.by_redshift is None
-        _warn_of_missing_halos(survey, HaloCounts.from_attrs(halos.attrs))
+        _warn_of_missing_halos(survey, halos)
         if side is None or is_light_cone:  # a cube so wide that nothing reaches round it
             side = max(survey.highest - survey.lowest, 0) + 2 * REACH
         n = min(math.ceil(math.sqrt(survey.rows.total / _TILE_ROWS)), int(side / (2 * REACH)))
@@ -162,19 +162,23 @@ class _Tiling:
         return select({"row": tile["row"], "total": total}, tile["row"] >= 0)
 
 
-def _warn_of_missing_halos(survey: _Survey, counts: HaloCounts | None) -> None:
-    for redshift in counts.by_redshift if counts else ():
-        assert counts is not None
-        found, whole = survey.mass.get(float(np.float32(redshift))), counts.total_mass(redshift)
-        if found is not None and found < _LEAST_SHARE * whole:
-            warnings.warn(
-                f"The rows hold only {found / whole:.0%} of the catalogue's halo mass at z = "
-                f"{redshift:g}, so the environment lacks the halos that were dropped. Call "
-                "sfhdask.add_halo_properties before dropping rows.",
-                SfhdaskWarning,
-                stacklevel=2,
-            )
-            return
+def _warn_of_missing_halos(survey: _Survey, halos: xr.Dataset) -> None:
+    description = Description.from_attrs(halos.attrs)
+    counts = HaloCounts.from_attrs(halos.attrs) or HaloCounts()
+    shares = [
+        survey.mass[float(np.float32(z))] / counts.total_mass(z)
+        for z in counts.by_redshift
+        if float(np.float32(z)) in survey.mass and counts.total_mass(z)
+    ]
+    if min(shares, default=1) < _LEAST_SHARE:
+        cause = f"The rows hold only {min(shares):.0%} of the catalogue's halo mass"
+        remedy = "Call sfhdask.add_halo_properties before dropping rows."
+    elif description.source_format and description.box_size and not description.volume:
+        cause, remedy = "The catalogue may hold only a part of its box", "Ingest all of its files."
+    else:
+        return
+    message = f"{cause}, and the environment lacks the other halos. {remedy}"
+    warnings.warn(message, SfhdaskWarning, stacklevel=2)
 
 
 def _mass_nearby(points: np.ndarray) -> np.ndarray:

@@ -20,8 +20,8 @@ from sfhdask.catalog.store import (
     open_catalog,
     write_catalog,
 )
-from sfhdask.compute.passes import finish
-from sfhdask.compute.reduction import chunk_lengths
+from sfhdask.compute.passes import compute, finish
+from sfhdask.compute.reduction import Chunk, Reduction, add, chunk_lengths
 from sfhdask.distribution.lines.kinds import Line
 from sfhdask.distribution.lines.published import find_line
 from sfhdask.distribution.model.cgpd import CGPD
@@ -102,6 +102,7 @@ def populate(
             )
         choices["lines"] = [line.name for line in relations]
         mock.attrs = _describe(model, source, mock, snapshot, choices)
+        mock.attrs["left_out"] = _left_empty(source, snapshot, min_halo_mass)
         write_catalog(output, _groups(model, mock))
     return open_catalog(out)
 
@@ -124,13 +125,29 @@ def _hosts(
     known = {k: v for k, v in model.description.to_attrs().items() if k in _INHERITED}
     halos = halos.assign_attrs(known | halos.attrs)
     halos = halos.assign(finish(halo_values(halos, model.halo_definitions, scratch)))
-    is_host = halos[host_mass_name(halos)].variable >= least
-    if "is_central" in halos:
-        is_host &= halos["is_central"].variable != 0
-    if snapshot is not None:
-        is_host &= redshifts(halos).astype(np.float32) == snapshot
+    is_host = _is_host(halos, snapshot) & (halos[host_mass_name(halos)].variable >= least)
     rows = default_chunk_rows(model.populations[0].sizes.get("time", 1))
     return halos.assign(is_central=is_host).chunk({GALAXY: min(rows, max(chunk_lengths(halos)))})
+
+
+def _is_host(halos: xr.Dataset, snapshot: float | None) -> xr.Variable:
+    redshift = redshifts(halos)
+    is_wanted = redshift.notnull() if snapshot is None else redshift.astype(np.float32) == snapshot
+    return is_wanted & (halos["is_central"].variable != 0) if "is_central" in halos else is_wanted
+
+
+def _left_empty(halos: xr.Dataset, snapshot: float | None, least: float) -> dict[str, int]:
+    def count(hosts: Chunk) -> dict[str, int]:
+        is_usable = (hosts["mass"] > 0) & (hosts["mass"] < np.inf)
+        return {
+            "halos without a usable mass": int(np.sum(~is_usable)),
+            "halos below the least mass": int(np.sum(is_usable & (hosts["mass"] < least))),
+        }
+
+    masses = {"mass": halos[host_mass_name(halos)]}
+    counting = Reduction(count, add, name="count-empty")
+    counts = compute(counting.over_galaxies(masses, sample=_is_host(halos, snapshot)))
+    return {reason: n for reason, n in counts.items() if n}
 
 
 def _describe(

@@ -46,6 +46,8 @@ def test_the_command_picks_halos_without_changing_their_galaxies(
     direct = model.populate(halos, per="galaxy")
     kept = (direct["redshift"] == 1) & (direct["host_halo_mass"] >= 1e12)
     assert_array_equal(stored["sfr"], direct["sfr"][kept])
+    light = halos["is_central"] & (halos["redshift"] == 1) & (halos["host_halo_mass"] < 1e12)
+    assert stored.attrs["left_out"] == {"halos below the least mass": light.sum()}
     assert f"mock catalogue of {kept.sum().item():,} galaxies" in capsys.readouterr().out
 
 

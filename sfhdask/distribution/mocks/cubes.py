@@ -137,10 +137,13 @@ def periodic_side(description: Description, purpose: str) -> float:
             f"{purpose} needs the side of the periodic box. Give it when ingesting, or as the "
             "attribute box_size in comoving Mpc."
         )
-    if volume is not None and not math.isclose(volume, side**3, rel_tol=3e-3):
+    # Ingest records no volume for a part of a box, whereas a bare dataset just says nothing.
+    is_bare = volume is None and description.source_format is None
+    if not (is_bare or math.isclose(volume or 0, side**3, rel_tol=3e-3)):
+        share = f"{volume / side**3:.0%}" if volume else "an unknown part"
         raise NotApplicableError(
-            f"{purpose} needs a whole box, and these galaxies fill {volume / side**3:.0%} of "
-            "theirs. Ingest all of its files."
+            f"{purpose} needs a whole box, and these galaxies fill {share} of theirs. Ingest all "
+            "of its files or, if these are all, give its --volume."
         )
     return side
 

@@ -117,6 +117,7 @@ def test_unsuitable_input_is_refused(scattered):
         (two, "Choose one that the galaxies have: 0.000, 1.000"),
         (scattered.assign_attrs(box_size=None), "side of the periodic box"),
         (scattered.assign_attrs(volume=5e5), "fill 50%"),
+        (scattered.assign_attrs(source_format="tng"), "fill an unknown part"),
         (scattered.drop_vars("position_x"), "position_x"),
     ]:
         with pytest.raises(sfhdask.SfhdaskError, match=message):
