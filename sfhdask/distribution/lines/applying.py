@@ -36,8 +36,18 @@ def converted(line: Line | str, description: Description) -> Line:
     return replace(line, h2_factor=factor, helium=helium)
 
 
-def applied(line: Line | str, description: Description, components: Components) -> Line:
-    """The relation for a model's galaxies. It warns if they lie outside its calibration."""
+def applied(
+    line: Line | str,
+    description: Description,
+    components: Components,
+    *,
+    redshifts: ArrayLike | None = None,
+    warn: bool = True,
+) -> Line:
+    """The relation for a model's galaxies, with a caveat if they lie outside its calibration.
+
+    ``redshifts`` are those at which it is used, if not the model's own.
+    """
     line = converted(line, description)
     shares = {}
     for name in checkable(line, components.properties.names):
@@ -53,7 +63,8 @@ def applied(line: Line | str, description: Description, components: Components) 
             for function in (functools.partial(_if_outside, line, name), line.median_luminosity)
         )
         shares[name] = float(ratio(outside, whole, otherwise=0).max())
-    return with_caveat(line, components.bins.redshifts, shares)
+    redshifts = components.bins.redshifts if redshifts is None else redshifts
+    return with_caveat(line, redshifts, shares, warn=warn)
 
 
 def checkable(line: Line, properties: Collection[Any]) -> list[str]:
@@ -66,7 +77,9 @@ def is_outside(line: Line, name: str, values: np.ndarray) -> np.ndarray:
     return (values < low) | (values > high)
 
 
-def with_caveat(line: Line, redshifts: ArrayLike, shares: Mapping[str, float]) -> Line:
+def with_caveat(
+    line: Line, redshifts: ArrayLike, shares: Mapping[str, float], *, warn: bool = True
+) -> Line:
     """``shares`` are of the luminosity, from galaxies outside the range of each property."""
     redshifts, found = np.atleast_1d(redshifts), []
     if len(beyond := redshifts[is_outside(line, "redshift", redshifts)]):
@@ -81,7 +94,8 @@ def with_caveat(line: Line, redshifts: ArrayLike, shares: Mapping[str, float]) -
     if not found:
         return replace(line, caveat="")
     caveat = f"The relation {line.name} is used outside its calibration: {'; '.join(found)}."
-    warnings.warn(caveat, SfhdaskWarning, stacklevel=4)
+    if warn:
+        warnings.warn(caveat, SfhdaskWarning, stacklevel=4)
     return replace(line, caveat=caveat)
 
 

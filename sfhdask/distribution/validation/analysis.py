@@ -114,12 +114,12 @@ def validate_model(
 def summarise(result: xr.Dataset) -> str:
     """The worst of the tested redshifts."""
     worst = result.isel(redshift=np.nan_to_num(result["auc"].values[:, 0]).argmax())
-    model, copy = worst["auc"].values
+    model, copy = map(plus_minus, worst["auc"].values, worst["auc_uncertainty"].values)
     ours = worst.isel(method=0)
     lines = [
         f"on {worst['n_held_out'].item():,} held-out galaxies at z = {worst['redshift'].item():.2f}"
-        f", a classifier's AUC is {model:.2f} for the model and {copy:.2f} for copying the nearest"
-        " halo (0.5 is perfect)"
+        f", a classifier's AUC is {model} for the model and {copy} for copying the nearest halo "
+        "(0.5 is perfect)"
     ]
     errors = {"number of galaxies": "number_error", "quenched fraction": "quenched_fraction_error"}
     listed = [

@@ -6,6 +6,12 @@ MOST_GALAXIES = 20_000
 _LEAST_GALAXIES = 20
 
 
+def auc_uncertainty(n_true: int, n_mock: int) -> float:
+    """The standard error of ``classifier_auc`` for two sets of these sizes that are alike."""
+    scored = np.maximum([n_true, n_mock], 1) / max(n_true / MOST_GALAXIES, 1) / 2
+    return float(np.sqrt(np.sum(1 / scored) / 12))
+
+
 def classifier_auc(
     features: tuple[np.ndarray, np.ndarray],
     luck: tuple[np.ndarray, np.ndarray],

@@ -33,7 +33,7 @@ VALIDATION = Schema(
     bin_centres("separation", "Mpc", "comoving separation"),
     Variable("n_fitted", "1", "galaxies that the model was fitted to", ("redshift",), "int64"),
     Variable("n_held_out", "1", "galaxies that it was tested against", ("redshift",), "int64"),
-    Variable("auc", "1", "AUC of boosted trees that tell mock from true; 0.5 is perfect", _EACH),
+    *with_uncertainty(Variable("auc", "1", "AUC of trees that tell mock from true", _EACH)),
     *_error("number", "galaxies in the mock over those in the catalogue, less 1"),
     *_error("total", "sum in the mock over that in the catalogue, less 1", "property"),
     *_with_direct("quenched_fraction", "1", "share with sSFR below 1 / (3 t_H)"),

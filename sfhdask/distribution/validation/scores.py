@@ -13,7 +13,7 @@ from sfhdask.compute.jackknife import N_BLOCKS, standard_error, sums_by_block
 from sfhdask.cosmology import Cosmology
 from sfhdask.distribution.mocks.clustering import correlation_function
 from sfhdask.distribution.properties import Properties
-from sfhdask.distribution.validation.classifier import classifier_auc
+from sfhdask.distribution.validation.classifier import auc_uncertainty, classifier_auc
 from sfhdask.distribution.validation.nearest import halo_features
 from sfhdask.distribution.validation.parts import HOST, Split
 from sfhdask.store.pieces import Columns
@@ -77,7 +77,8 @@ class Judge:
             (luck[self.truth[HOST]], luck[mock[HOST]]),
             (self._weights(self.truth), self._weights(mock)),
         )
-        return errors | {f"{name}_uncertainty": v for name, v in spread.items()} | {"auc": auc}
+        spread["auc"] = auc_uncertainty(*(len(galaxies[HOST]) for galaxies in both))
+        return errors | {"auc": auc} | {f"{name}_uncertainty": v for name, v in spread.items()}
 
     def _weights(self, galaxies: Columns) -> np.ndarray:
         """A galaxy counts as often as its host."""

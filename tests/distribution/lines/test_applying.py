@@ -38,3 +38,10 @@ def test_the_share_of_light_outside_the_calibration_is_the_galaxies(model, galax
     early = galaxies.isel(galaxy=galaxies["redshift"] == 2)
     share = early["sfr"].where(early["stellar_mass"] < 5e9).sum() / early["sfr"].sum()
     assert int(caveat.split("up to ")[1].split("%")[0]) == pytest.approx(100 * share, abs=2)
+
+
+def test_drawn_luminosities_carry_the_caveat_of_their_own_redshift(model):
+    with pytest.warns(sfhdask.SfhdaskWarning, match="used at z = 2[.]$"):
+        mock = model.populate(np.full(5, 2e11), redshift=2, lines=["CII_high_z", "CII"])
+    assert "used at z = 2" in mock["luminosity_CII_high_z"].attrs["caveat"]
+    assert "caveat" not in mock["luminosity_CII"].attrs
