@@ -1,5 +1,6 @@
 """``sfhdask run`` and ``sfhdask demo``."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated, Any
 
 import typer
@@ -76,7 +77,16 @@ def run(
     else:
         from sfhdask.pipeline.run import run
 
-        run(source, overwrite=overwrite, **options)
+        with _using_spare_core(workers, scheduler or cluster):
+            run(source, overwrite=overwrite, **options)
+
+
+def _using_spare_core(workers: int | None, cluster: str | None) -> AbstractContextManager[None]:
+    from dask.system import CPU_COUNT
+
+    from sfhdask.kernels.ahead import compiling_ahead
+
+    return compiling_ahead() if (workers or CPU_COUNT) > 1 and not cluster else nullcontext()
 
 
 def _limits(slabs: list[str]) -> dict[str, list[str]]:
@@ -96,4 +106,5 @@ def demo(
     """Make a mock catalogue and analyse it, in place of any earlier demo."""
     from sfhdask.pipeline.demo import demo
 
-    demo(out or ".", galaxies=galaxies, workers=workers, scheduler=scheduler)
+    with _using_spare_core(workers, scheduler):
+        demo(out or ".", galaxies=galaxies, workers=workers, scheduler=scheduler)

@@ -22,7 +22,6 @@ class Stream(IntEnum):
     SUBFAMILIES = 0xFA3117
     TRAINING = 14
 
-    CENTRALS = 110
     GALAXIES = 100
     SATELLITES = 120
     HAS_CENTRAL = 111

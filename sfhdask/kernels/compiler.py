@@ -78,7 +78,11 @@ class kernel:  # lower case because it is used as a decorator
         self._compiled: Any = None
 
     def __call__(self, *args: Any) -> Any:
-        return (self._compiled or self._load())(*args)
+        return (self._compiled or self.load())(*args)
+
+    @property
+    def is_cached(self) -> bool:
+        return self._cache_folder().is_dir()
 
     def compile(self, *, cache: bool = False) -> Any:
         """A fresh Numba dispatcher. Its ``inspect_asm`` shows the machine code."""
@@ -92,7 +96,8 @@ class kernel:  # lower case because it is used as a decorator
             for name in inspect.signature(self._function).parameters
         )
 
-    def _load(self) -> Any:
+    def load(self) -> Any:
+        """The dispatcher, from the cache, into which it is first compiled if need be."""
         with _COMPILING:
             if self._compiled is None:
                 try:

@@ -2,11 +2,14 @@ import os
 import re
 import subprocess
 import sys
+import time
 
 import numpy as np
+import psutil
 import pytest
 from scipy import stats
 
+from sfhdask.kernels.ahead import compiling_ahead
 from sfhdask.kernels.compiler import Float32_1D, OutFloat32_2D, kernel
 from sfhdask.kernels.simd import LANES, load, store
 from sfhdask.kernels.simd_math import exp, exp2, log, normal
@@ -72,3 +75,14 @@ def test_the_cache_survives_races_damage_and_being_unwritable(tmp_path):
 
     (tmp_path / "file").touch()
     assert cache_hits(tmp_path / "file") == [0]
+
+
+def test_another_process_fills_the_cache_and_ends_with_the_block(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    before = set(psutil.Process().children())
+    with compiling_ahead():
+        [process] = set(psutil.Process().children()) - before
+        while not list(tmp_path.glob("sfhdask/*.*-*/checksum")):
+            assert process.status() != psutil.STATUS_ZOMBIE
+            time.sleep(0.1)
+    assert not process.is_running()
