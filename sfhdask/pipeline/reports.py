@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from sfhdask.pipeline.compare import COMPARISON
 from sfhdask.report.page import comparison_page, run_page, write_pdfs
 from sfhdask.store.location import PathLike, locate
 from sfhdask.store.record import read_record
-from sfhdask.store.results import RESULTS
+from sfhdask.store.results import COMPARISON, RESULTS
 
 
 def write_reports(

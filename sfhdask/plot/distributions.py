@@ -17,11 +17,8 @@ from sfhdask.plot.styles import (
 
 __all__ = ["a0_distribution", "full_vs_main", "mass_distributions", "time_distributions"]
 
-LATEST = 30
-"""Gyr. The stored bin beyond it holds everything later, so it is counted and not drawn."""
-
-_LARGEST_SHIFT = 15
-_ENDS = {"t_peak": LATEST, "t_half": LATEST, "shift": _LARGEST_SHIFT - 0.01}
+# Where the stored bin starts that holds everything beyond, unless the coordinate gives its ``end``.
+_ENDS = {"t_peak": 30, "t_half": 30, "shift": 14.99}
 
 Counted = dict[str, xr.DataArray]
 
@@ -56,7 +53,7 @@ def full_vs_main(result: Results) -> Chart:
     for panel, parameter in zip(chart.panels[1:], ("t_peak", "sigma_t"), strict=True):
         shifts = {name: r["shift_counts"].sel(parameter=parameter) for name, r in found.items()}
         _overlay(panel, shifts, list(found), log=True, tail=0.01)
-        title = _beyond(shifts, f"shift by over {_LARGEST_SHIFT} Gyr")
+        title = _beyond(shifts, "shift", "shift by over")
         panel.describe(f"full - main {labels.axis(parameter)}", "share of galaxies per Gyr", title)
     return chart
 
@@ -69,7 +66,7 @@ def _distributions(relations: Results, dims: Sequence[str]) -> Chart:
     chart = Chart(len(tables), (3.4, 2.4))
     for panel, (dim, counted) in zip(chart, tables.items(), strict=True):
         _overlay(panel, counted, list(found), log=dim.startswith("log_"))
-        title = _beyond(counted, f"are later than {LATEST} Gyr") if dim.startswith("t_") else ""
+        title = _beyond(counted, dim, "are later than") if dim.startswith("t_") else ""
         panel.describe(labels.axis(dim), labels.share_per(dim), title)
     return chart
 
@@ -87,9 +84,8 @@ def _counted(found: dict[str, xr.Dataset], dim: str) -> Counted:
 
 def without_late(counts: xr.DataArray) -> xr.DataArray:
     """Without the end bins that hold all the times beyond them, and would look like spikes."""
-    return counts.isel(
-        {d: abs(counts[d].values) < end for d, end in _ENDS.items() if d in counts.dims}
-    )
+    open_ended = [dim for dim in _ENDS if dim in counts.dims]
+    return counts.isel({dim: abs(counts[dim].values) < _end(counts, dim) for dim in open_ended})
 
 
 def _overlay(
@@ -111,7 +107,12 @@ def _overlay(
         logarithmic(panel.y, (np.clip(least / 2, most / 1e4, most / 20), most * 2))
 
 
-def _beyond(counted: Counted, words: str) -> str:
+def _beyond(counted: Counted, dim: str, words: str) -> str:
     """The share of the galaxies that ``without_late`` leaves out."""
     shares = [1 - without_late(c).values.sum() / (c.values.sum() or 1) for c in counted.values()]
-    return f"{'up to ' * (len(shares) > 1)}{max(0, *shares):.1%} {words}"
+    end = min(_end(counts, dim) for counts in counted.values())
+    return f"{'up to ' * (len(shares) > 1)}{max(0, *shares):.1%} {words} {end:.3g} Gyr"
+
+
+def _end(counts: xr.DataArray, dim: str) -> float:
+    return counts[dim].attrs.get("end", _ENDS[dim])

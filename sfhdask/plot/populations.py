@@ -101,9 +101,7 @@ def ssfr_distributions(
     for z, style in snapshots:
         model_and_catalogue(chart[0], x, result, "ssfr_distribution", z, **style)
     frame_function(chart[0], x, result["ssfr_distribution_direct"][[z for z, _ in snapshots]], 3.5)
-    has_volume = "Mpc" in result["ssfr_distribution"].attrs["units"]
-    y = function_axis("distribution" if has_volume else "probability")
-    chart[0].describe(labels.axis("log_ssfr"), y)
+    chart[0].describe(labels.axis("log_ssfr"), function_axis("probability"))
     return explain(chart, result)
 
 
@@ -112,11 +110,10 @@ def stellar_to_halo(
     predictions: Result,
     *,
     redshifts: Sequence[float] | None = None,
-    population: int = 0,
     step: str = _STEP,
 ) -> Chart:
-    """The mean log10 stellar mass in each bin of host halo mass, by default of centrals."""
-    result, chart = population_of(predictions, step, population, "stellar_to_halo"), Chart()
+    """The mean log10 stellar mass of centrals, in each bin of halo mass."""
+    result, chart = population_of(predictions, step, 0, "stellar_to_halo"), Chart()
     for z, style in by_redshift(result, redshifts):
         x = result["mass_bin"]
         model_and_catalogue(chart[0], x, result, "stellar_to_halo", z, log=False, **style)

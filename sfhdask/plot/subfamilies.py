@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from sfhdask.errors import MissingVariableError, NotApplicableError, SfhdaskError, suggest
-from sfhdask.histories.subfamilies.schema import HISTOGRAMS, pick_split
+from sfhdask.histories.splits import HISTOGRAMS, pick_split
 from sfhdask.plot import labels
 from sfhdask.plot.binned import bulk, edges_of, images
 from sfhdask.plot.chart import Chart, Panel

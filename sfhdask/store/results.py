@@ -9,7 +9,7 @@ from sfhdask.errors import SfhdaskError, suggest
 from sfhdask.store.location import PathLike, filesystem, locate, reaching
 from sfhdask.store.reading import open_store
 
-RESULTS = "results.zarr"
+RESULTS, COMPARISON = "results.zarr", "comparison.zarr"
 
 
 def open_results(path: PathLike, *, sample: str | None = None) -> xr.DataTree:
