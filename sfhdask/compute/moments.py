@@ -37,11 +37,12 @@ class Moments:
             return self if self.count else other
         count = self.count + other.count
         shift = other.mean - self.mean
-        between = np.outer(shift, shift) * (self.count * other.count / count)
+        scatter = np.outer(shift, shift)  # then in place, as it is large for long histories
+        scatter *= self.count * other.count / count
+        scatter += self.scatter
+        scatter += other.scatter
         mean = self.mean + shift * (other.count / count)
-        return Moments(
-            count, mean, self.scatter + other.scatter + between, self.n_rows + other.n_rows
-        )
+        return Moments(count, mean, scatter, self.n_rows + other.n_rows)
 
     def covariance(self, ddof: int = 0) -> np.ndarray:
         return self.scatter / (self.count - ddof)
@@ -53,12 +54,22 @@ class Moments:
             return self.scatter / np.outer(spread, spread)
 
 
-def principal_axes(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def principal_axes(
+    covariance: np.ndarray, most: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Variances, widest first, and their axes as rows. Each axis's largest entry is positive."""
-    variances, vectors = np.linalg.eigh(covariance)
-    axes = vectors.T[::-1]
+    size = len(covariance)
+    if most and size > max(256, 16 * most) and covariance.trace() > 0:
+        from scipy.sparse.linalg import eigsh  # slow to import
+
+        # Lanczos iteration costs the square of the size, where all the axes cost its cube.
+        start = np.random.default_rng(0).normal(size=size)
+        variances, vectors = eigsh(covariance, most, which="LA", v0=start, tol=1e-10)
+    else:
+        variances, vectors = np.linalg.eigh(covariance)
+    axes = vectors.T[::-1][:most]
     largest = np.take_along_axis(axes, abs(axes).argmax(axis=1)[:, None], axis=1)
-    return np.maximum(variances[::-1], 0), axes * np.sign(largest)
+    return np.maximum(variances[::-1][:most], 0), axes * np.sign(largest)
 
 
 def weighted_quantile(values: np.ndarray, weights: np.ndarray | None, share: Any) -> Any:

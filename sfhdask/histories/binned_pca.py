@@ -10,12 +10,14 @@ from pydantic import PositiveInt
 
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, History, as_dataset, scalar_column
+from sfhdask.catalog.time_grid import TimeGrid
 from sfhdask.compute.bins import Edges, bin_counts, bin_numbers, checked_edges, rows_by_bin
 from sfhdask.compute.passes import Passes, in_passes
 from sfhdask.compute.reduction import Chunk, Reduction, add, count_marked
 from sfhdask.errors import TooFewGalaxiesError
 from sfhdask.histories.pca import PCA, check_n_components, diagonalise, in_units
 from sfhdask.histories.quantities import Divisor, Normalised, Quantity, Tally
+from sfhdask.histories.regridding import regrid, thinned
 from sfhdask.kernels.formed import as_float32
 from sfhdask.options import Option, checked_by
 from sfhdask.variables import Schema, Variable
@@ -32,6 +34,7 @@ BINNED_PCA = Schema(
 )
 
 _FEWEST = 20  # a handful of galaxies lies in three dimensions whatever their histories
+_MOST_STEPS, _MERGED_STEPS = 1500, 500  # each bin holds a matrix of the steps by the steps
 _HALF_DECADES = 10 ** np.arange(-30, 30.1, 0.5)
 
 
@@ -50,6 +53,7 @@ def fit_binned_pca(
     """The mean history and principal components in each bin of a column.
 
     A bin with under 20 galaxies, or no more than there are components, holds NaN.
+    Histories of over 1,500 steps are first merged into at most 500, as ``regrid`` does.
     ``project_pca(histories, result.isel(bin=i))`` gives coefficients on one bin's components.
 
     Parameters
@@ -67,6 +71,8 @@ def fit_binned_pca(
     2
     """
     histories = as_dataset(histories, "histories")
+    if len(time := TimeGrid.of(histories).time) > _MOST_STEPS:
+        histories = regrid(histories, time[thinned(len(time), _MERGED_STEPS)])
     kind = Normalised.of(histories, quantity, history, normalise_by)
     check_n_components(n_components, kind.grid)
     column = scalar_column(histories, by, "A PCA in bins")

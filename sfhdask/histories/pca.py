@@ -141,7 +141,9 @@ def fit_pca(
             f"{n_components + 1} galaxies, and the sample has {tally.moments.n_rows} (besides "
             f"{tally.n_empty:g} empty and {tally.n_invalid:g} invalid histories). Widen the sample."
         )
-    values = diagonalise(tally, n_components) | {"component": np.arange(n_components)}
+    values = diagonalise(tally, n_components, stored_modes(len(kind.grid.time)))
+    values["component"] = np.arange(n_components)
+    del tally  # its matrix would otherwise outlast the next pass
     mean, basis = values["mean_history"], values["basis"]
     if is_long:
         by_block = yield summing(_coefficient_moments, blocks, mean, basis)
@@ -220,17 +222,24 @@ def reconstruct_pca(pca: Galaxies, *, n_components: int | None = None) -> xr.Dat
     return schema.dataset(found | labels)["history"]
 
 
-def diagonalise(tally: Tally, n_components: int) -> dict[str, Any]:
+def stored_modes(n_steps: int) -> int:
+    """The size of ``basis``. It is smaller for very long histories, whose modes are costly."""
+    return min(n_steps, MOST_MODES) if n_steps <= 1024 else 16
+
+
+def diagonalise(tally: Tally, n_components: int, n_modes: int = 0) -> dict[str, Any]:
     """The values of a PCA. Variances are means over the galaxies, with no n - 1."""
-    variance, basis = principal_axes(tally.moments.covariance())
+    scatter, count = tally.moments.scatter, tally.moments.count
+    squares, basis = principal_axes(scatter, max(n_components, n_modes))
+    variance, total = squares / count, scatter.trace() / count
     return {
         "mean_history": tally.moments.mean,
         "components": basis[:n_components],
         "variance": variance[:n_components],
-        "variance_ratio": variance[:n_components] / (variance.sum() or np.nan),
-        "total_variance": variance.sum(),
-        "basis": basis[: max(MOST_MODES, n_components)].copy(),
-        "basis_variance": variance[: max(MOST_MODES, n_components)],
+        "variance_ratio": variance[:n_components] / (total or np.nan),
+        "total_variance": total,
+        "basis": basis,
+        "basis_variance": variance,
         "n_galaxies": tally.moments.count,
         "n_rows": tally.moments.n_rows,
         "n_empty": tally.n_empty,

@@ -36,9 +36,9 @@ def common_grid(grids: Sequence[TimeGrid]) -> TimeGrid:
     return TimeGrid.from_times([*coarsest.time[coarsest.time + _SLIVER * next_step < end], end])
 
 
-def thinned(n_steps: int) -> np.ndarray:
+def thinned(n_steps: int, most: int = _MOST_THINNED) -> np.ndarray:
     """Every so many steps up to the last, so that many covariances at once stay small."""
-    return np.arange(n_steps)[:: -math.ceil(n_steps / _MOST_THINNED)][::-1]
+    return np.arange(n_steps)[:: -math.ceil(n_steps / most)][::-1]
 
 
 def regrid(histories: Galaxies, time: ArrayLike) -> xr.Dataset:
@@ -88,7 +88,8 @@ def _weights(old: TimeGrid, new: TimeGrid) -> dict[str, np.ndarray]:
     elapsed = ((new.time - (old.time - width)[:, None]) / width[:, None]).clip(0, 1)
     share = np.diff(elapsed, prepend=0)  # of each old step that lies in each new one
     rates = share * old.dt[:, None] / new.dt
-    masses = np.array([np.interp(new.time, old.time, unit, left=0) for unit in np.eye(len(width))])
+    steps = np.arange(len(width))
+    masses = np.array([np.interp(new.time, old.time, steps == step, left=0) for step in steps])
     return {
         "sfr_main": rates,
         "sfr_full": rates,

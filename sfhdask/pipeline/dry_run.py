@@ -8,8 +8,10 @@ from typing import Any
 import xarray as xr
 from dask.utils import format_bytes
 
-from sfhdask.compute.reduction import chunk_lengths
-from sfhdask.histories.pca import MOST_MODES
+from sfhdask.compute.jackknife import N_BLOCKS
+from sfhdask.compute.reduction import FAN_IN, chunk_lengths
+from sfhdask.histories.pca import stored_modes
+from sfhdask.histories.regridding import thinned
 from sfhdask.pipeline.cluster.settings import BATCH_SYSTEMS
 from sfhdask.pipeline.job import Job, load_job
 from sfhdask.pipeline.plan import Plan, PlannedStep
@@ -21,7 +23,8 @@ from sfhdask.variables import GALAXY
 
 _PROCESS_BYTES = 600 * 2**20  # Python, its libraries and the compiled kernels
 _COPIES_OF_A_CHUNK = 3  # as read, as selected, and the next one
-_MATRICES_OF_A_PCA = 3  # of the steps by the steps; as many again serve whichever is being solved
+_SPARE_MATRICES = 2  # of the steps by the steps; each PCA also holds one for each unmerged chunk
+_THINNED = "statistics", "family_profiles"
 _REPORT_BYTES = 3 * 2**20
 _USUAL_LENGTH = 7  # of a result's other dimensions, such as its families, bins or percentiles
 
@@ -87,7 +90,8 @@ def _plan(plan: Plan) -> list[str]:
     read = {task.step.group for task in plan.tasks}.intersection(groups)
     chunk = max((_chunk_bytes(groups[name]) for name in read), default=0)
     n_pcas = sum("components" in task.step.schema for task in plan.tasks)
-    matrices = _MATRICES_OF_A_PCA * (n_pcas + bool(n_pcas)) * 8 * _n_steps(plan) ** 2
+    unmerged = min(len(_chunks(groups["histories"])), FAN_IN) if _n_steps(plan) else 0
+    matrices = (n_pcas and n_pcas * unmerged + _SPARE_MATRICES) * 8 * _n_steps(plan) ** 2
     memory = format_bytes(_PROCESS_BYTES + _COPIES_OF_A_CHUNK * chunk + matrices)
     return [
         *lines,
@@ -110,7 +114,9 @@ def _bytes(task: PlannedStep, plan: Plan) -> int:
     galaxies = plan.galaxies(task.step.group)
     if galaxies is None:
         return 0
-    lengths = {"time": _n_steps(plan), "mode": min(_n_steps(plan), MOST_MODES)}
+    lengths = {"time": _n_steps(plan), "mode": stored_modes(_n_steps(plan)), "block": N_BLOCKS}
+    if task.step.name in _THINNED and lengths["time"]:
+        lengths["time"] = len(thinned(lengths["time"]))
     shapes = (v.dims for v in task.step.schema.values() if GALAXY not in v.dims)
     n_values = sum(math.prod(lengths.get(dim, _USUAL_LENGTH) for dim in dims) for dims in shapes)
     return galaxies.sizes[GALAXY] * task.step.bytes_per_galaxy + 8 * n_values

@@ -222,3 +222,17 @@ def test_default_bins_span_the_column_in_one_pass(mock):
 def test_bad_edges(mock, edges, message):
     with pytest.raises(SfhdaskError, match=message):
         fit_binned_pca(mock, edges=edges)
+
+
+@pytest.mark.parametrize("rank", [0, 2, 59])
+def test_long_histories_get_their_leading_components_exactly(rank):
+    rng, time = np.random.default_rng(rank), np.linspace(0.01, 13, 1600)
+    sfr = 1 + rng.random((60, rank)) @ rng.random((rank, 1600))
+    histories = xr.Dataset({"sfr_full": (("galaxy", "time"), sfr)}, {"time": time})
+    pca, formed = sfhdask.fit_pca(histories), (sfr * np.diff(time, prepend=0)).cumsum(axis=1)
+    shares = formed / formed[:, -1:]
+    variances = np.linalg.svd(shares - shares.mean(axis=0), compute_uv=False) ** 2 / 60
+    np.testing.assert_allclose(pca["variance"], variances[:3], rtol=1e-3, atol=1e-9)
+    np.testing.assert_allclose(pca["basis"].values @ pca["basis"].values.T, np.eye(16), atol=1e-9)
+    binned = sfhdask.fit_binned_pca(histories.assign(halo_mass=("galaxy", np.ones(60))))
+    np.testing.assert_allclose(binned["mean_history"][0], pca["mean_history"][3::4], atol=5e-5)

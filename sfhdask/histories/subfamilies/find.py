@@ -21,6 +21,7 @@ from sfhdask.compute.reduction import Chunk, Reduction, add
 from sfhdask.errors import TooFewGalaxiesError
 from sfhdask.histories.joining import both_fits
 from sfhdask.histories.quantities import Normalised
+from sfhdask.histories.splits import GIVEN, HISTOGRAMS
 from sfhdask.histories.subfamilies.fine_bins import FineBins, Histogram, fine_edges
 from sfhdask.histories.subfamilies.parameters import (
     DEFAULT_PARAMETERS,
@@ -28,7 +29,7 @@ from sfhdask.histories.subfamilies.parameters import (
     Parameter,
     ParameterFinder,
 )
-from sfhdask.histories.subfamilies.schema import GIVEN, HISTOGRAMS, LABEL, SUBFAMILIES
+from sfhdask.histories.subfamilies.schema import LABEL, SUBFAMILIES
 from sfhdask.histories.subfamilies.splits import Splitter
 from sfhdask.options import Labels, Option, checked_by
 from sfhdask.variables import Schema

@@ -23,8 +23,8 @@ from sfhdask.pipeline.job import Job
 from sfhdask.store.location import PathLike, locate
 from sfhdask.store.output import claim
 from sfhdask.store.reading import open_store
+from sfhdask.store.results import COMPARISON
 
-COMPARISON = "comparison.zarr"
 _GROUPS = "histories", "population"
 
 
