@@ -32,7 +32,7 @@ results = sfhdask.run("mock.zarr", out="run", samples=samples, options=options, 
 sfhdask.compare("run", out="compared")
 model = sfhdask.CGPD(results["mixtures"])
 model.save("model.npz")
-model.cosmic_density("sfr").to_series().to_csv("density.csv")
+model.cosmic_density("sfr", clip=False).to_series().to_csv("density.csv")
 pathlib.Path("t.csv").write_text("stellar_mass,redshift\\n1e9,0\\n1e10,0\\n")
 sfhdask.ingest("table", "t.csv", out="table.zarr", catalog_units=True)
 """
@@ -79,7 +79,9 @@ def test_version_1_opens_whole_and_still_runs_exports_and_draws(
 
     predicted = sfhdask.predict_galaxies(catalog, results["learning"])
     np.testing.assert_allclose(predicted["t_peak"], results["learning"]["predicted_t_peak"])
-    density = sfhdask.CGPD.load(old / "model.npz").cosmic_density("sfr")
+    model = sfhdask.CGPD.load(old / "model.npz")
+    assert model.populate([5e11] * 99, redshift=0.5)["sfr"].notnull().any()
+    density = model.cosmic_density("sfr", clip=False)
     np.testing.assert_allclose(density, pd.read_csv(old / "density.csv").iloc[:, 1])
 
     half = catalog["population"].to_dataset().isel(galaxy=slice(0, None, 2))

@@ -107,9 +107,10 @@ def _targets(
             continue
         normals, span = pairs.normals(i), slice(max(filled[0] - 1, 0), filled[-1] + 2)
         edges = VALUES.edges[span.start : span.stop + 1]
-        deviates = (edges - normals.mean[:, None]) / normals.sigma[:, None]
+        deviates = ((edges - normals.mean[:, None]) / normals.sigma[:, None]).clip(-9, 9)
+        deviates[~pairs.has(i)] = 9
         density = np.exp(-(deviates**2) / 2) / (np.sqrt(2 * np.pi) * normals.sigma[:, None])
-        terms = np.diff([ndtr(deviates), -density, -density * deviates]) * pairs.has(i)[:, None]
+        terms = np.diff([ndtr(deviates), -density, -density * deviates])
         counts = one.histogram[span]
         allowed = np.sqrt(1 + _SLACK * counts + (_CLOSE_ENOUGH * counts) ** 2)
         yield _Target(i, counts, allowed, terms)
@@ -180,6 +181,11 @@ class _Moves:
         fit["covariances"] = change @ covariances @ change.mT
 
 
+def _single(values: np.ndarray) -> np.ndarray:
+    """In float32, which halves the time of a step, without the tiny values that would slow it."""
+    return np.where(abs(values) > 1e-8, values, 0).astype(np.float32)
+
+
 def _step(
     fit: Fit, binned: InBins, pairs: _Pairs, moves: _Moves, targets: Iterator[_Target]
 ) -> None:
@@ -198,21 +204,22 @@ def _step(
 
     misfits, gradients = [], []
     for target in targets:
-        value, by_mean, by_sigma = target.terms * pairs.counts[:, None] / target.allowed
+        value, by_mean, by_sigma = target.terms * (pairs.counts[:, None] / target.allowed)
         axes, pulls = (x[:, target.variable].T[..., None] for x in (moves.axes, moves.pulls))
         # A bin's number of galaxies is fixed, so what one component gains the others lose.
         gain = value - shares[:, None] * (of_bin @ value)[pairs.bins]
         by_variance = of_component @ (by_sigma / pairs.normals(target.variable).sigma[:, None])
         parts = [
-            [of_component @ gain, tilted @ gain],
-            axes * (of_component @ by_mean),
-            axes * (tilted @ by_mean),
-            pulls**2 * by_variance,
+            (np.ones((1, 1, 1)), of_component @ gain),
+            (np.ones((1, 1, 1)), tilted @ gain),
+            (axes, of_component @ by_mean),
+            (axes, tilted @ by_mean),
+            (pulls**2, by_variance),
         ]
-        gradients.append(np.concatenate(parts) * errors)
+        gradients.append(np.concatenate([_single(a * errors) * _single(b) for a, b in parts]))
         misfits.append(target.wanted / target.allowed - value.sum(axis=0))
     if misfits:
         misfit = np.concatenate(misfits)
         scaled = np.concatenate(gradients, axis=-1).reshape(-1, len(misfit))
-        step = scaled @ np.linalg.solve(scaled.T @ scaled + np.eye(len(misfit)), misfit)
+        step = scaled @ _single(np.linalg.solve(scaled.T @ scaled + np.eye(len(misfit)), misfit))
         moves.apply(fit, (step.reshape(-1, count) * errors.T).clip(-_LONGEST_STEP, _LONGEST_STEP))

@@ -48,7 +48,7 @@ def fit_joint(
     linear: Option[Labels] = (),
     redshift_edges: Option[RedshiftEdges | None] = None,
     max_components: Option[Annotated[int, Field(ge=1, le=400)]] = 100,
-    training_rows: Option[Annotated[int, Field(ge=100, le=10**6)]] = 5000,
+    training_rows: Option[Annotated[int, Field(ge=100, le=10**7)]] = 30_000,
     seed: Seed = 0,
     scratch: PathLike | None = None,
 ) -> Passes[xr.Dataset]:
@@ -72,8 +72,8 @@ def fit_joint(
     max_components
         For each redshift, role and pattern of zeros, which gets fewer if it has few rows.
     training_rows
-        About the most galaxies of one role that EM sees in 0.2 dex of host mass, at one redshift.
-        Numbers and totals always come from every row.
+        About the most centrals, and satellites, that EM sees at one redshift. Only the commonest
+        host masses are thinned. Numbers, histograms and totals always come from every row.
     seed, scratch
         Of the draw and the starts; and a folder or URL that all workers reach.
     """

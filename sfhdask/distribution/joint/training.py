@@ -5,6 +5,7 @@ so the draw does not bias it, and rare massive halos get as many components as c
 """
 
 import functools
+import math
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -21,15 +22,15 @@ from sfhdask.compute.draws import Stream, uniform
 from sfhdask.compute.lookup import FOUND
 from sfhdask.compute.passes import Passes
 from sfhdask.compute.reduction import Chunk, Reduction, add
-from sfhdask.distribution.gaussians import ratio
 from sfhdask.distribution.joint.census import Cells
-from sfhdask.distribution.joint.schema import CELLS_PER_DEX, DISTANCE, HOST_MASS, PIVOT, SPEED
+from sfhdask.distribution.joint.schema import DISTANCE, HOST_MASS, PIVOT, SPEED
 from sfhdask.distribution.mixtures.grouping import Filed, file_rows
 from sfhdask.distribution.mixtures.rows import Fate, RowRule
 from sfhdask.store.scratch import Scratch
 
 ORBIT_VECTORS = {DISTANCE: POSITIONS, SPEED: VELOCITIES}
 KEY_ROWS = 2
+_SMOOTHING = 0.07  # dex
 _KEY_BITS = 24  # a float32 holds whole numbers of this size
 
 
@@ -48,16 +49,18 @@ class Kind(IntEnum):
 
 def orbit_scale(log_mass: np.ndarray) -> np.ndarray:
     """How the radius and the circular velocity of a halo grow with its mass."""
-    return 10 ** ((log_mass - PIVOT) / 3)
+    return np.exp((log_mass - PIVOT) * (math.log(10) / 3))
 
 
 def chances(rows: np.ndarray, cells: Cells, most: int) -> np.ndarray:
-    """For rows counted on (..., cell), the chances that leave about ``most`` in each bin."""
-    width = cells.bins.mass_edges[1] - cells.bins.mass_edges[0]
-    offsets = cells.centres[:, None] - cells.centres
-    nearness = np.exp(-0.5 * (3 * offsets / width) ** 2)
-    in_a_bin = rows @ (nearness / nearness.sum(axis=0)) * width * CELLS_PER_DEX
-    return ratio(np.array(most), np.maximum(in_a_bin, most))
+    """For rows counted on (..., cell): chances that leave about ``most``, by thinning the peak."""
+    nearness = np.exp(-0.5 * ((cells.centres[:, None] - cells.centres) / _SMOOTHING) ** 2)
+    near = rows @ (nearness / nearness.sum(axis=0))
+    ranked = np.sort(near)
+    # Cut each cell and all fuller ones to one level. The highest such level is the consistent one.
+    levels = (most - ranked.cumsum(axis=-1) + ranked) / np.arange(near.shape[-1], 0, -1)
+    level = levels.max(axis=-1, keepdims=True)
+    return level / np.maximum(near, level)
 
 
 def host_columns(sample: Sample) -> Passes[tuple[tuple[str, ...], dict[str, Any]]]:

@@ -102,7 +102,7 @@ class Hosts:
 
     def take(self, rows: np.ndarray) -> "Hosts":
         beyond = None if self.beyond is None else self.beyond[rows]
-        return Hosts(self.log_mass[rows], beyond, self.cells[rows], self.features[:, rows])
+        return Hosts(self.log_mass[rows], beyond, self.cells[rows], self.features.take(rows, 1))
 
     def mean_number(self, occupants: Occupants) -> np.ndarray:
         """Of a population's galaxies in each halo."""

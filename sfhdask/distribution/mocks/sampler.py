@@ -184,11 +184,13 @@ class Sampler:
             np.maximum(self.properties.fitted(n, rows[n]), self._lowest(n)) for n in self.given
         ]
         known = np.array([hosts.log_mass - np.float32(PIVOT), *hosts.features, *given], np.float32)
+        lacking = np.flatnonzero(np.isnan(hosts.features[:1]))
+        known[1 : 1 + len(hosts.features), lacking] = 0
         cells = hosts.cells + population * len(self._populations(place)[0].masses)
         numbers = noise(self.seed, Stream.GALAXIES, ids, len(names))
         tables = self._tables(place, knows_features=True)
-        values, components = tables.draw(cells, np.nan_to_num(known), hosts.beyond, numbers)
-        if len(lacking := np.flatnonzero(np.isnan(hosts.features[:1]))):  # they go by mass alone
+        values, components = tables.draw(cells, known, hosts.beyond, numbers)
+        if len(lacking):  # such halos go by their mass alone
             fewer = np.delete(known, slice(1, 1 + len(hosts.features)), 0).take(lacking, 1)
             values[:, lacking], components[lacking] = self._tables(
                 place, knows_features=False
@@ -223,12 +225,14 @@ class Sampler:
             if part not in self.placed:
                 continue
             length = np.nan_to_num(galaxies[part][satellites]) * scale
-            offsets = direction * (length / np.linalg.norm(direction, axis=0))
+            offsets = direction * (length / np.sqrt(np.einsum("in,in->n", direction, direction)))
             for name, offset in zip(ORBIT_VECTORS[part], offsets, strict=True):
                 moved = galaxies[name][satellites] + offset
                 if part == DISTANCE and self.box_size:
                     # Rounding can carry a value that is just inside the box onto its far side.
-                    moved = (moved % self.box_size).astype(np.float32) % np.float32(self.box_size)
+                    side = np.float32(self.box_size)
+                    moved -= side * np.floor(moved / side)
+                    moved[moved >= side] = 0
                 galaxies[name][satellites] = moved
 
     def _populations(self, place: float) -> list[Occupants]:

@@ -91,11 +91,15 @@ def test_every_row_is_accounted_for(box):
     fit = fit_all(box, sample=sample, mass_edges=[11, 11.3, 11.6], n_components=1)
 
     inside = box["host_halo_mass"] < 10**11.6
-    fitted = (np.arange(6000) >= 100) & sample & inside
+    is_complete = np.arange(6000) >= 60
+    fitted = (~is_complete | (np.arange(6000) >= 100)) & sample & inside
     weight = box["weight"].where(box["weight"] > 0, 0)
     assert fit.attrs["rows"]["fitted"] == fitted.sum() == fit["n_rows"].sum()
     assert fit.attrs["rows"]["no_halo_mass"] == 30
-    assert fit.attrs["rows"]["no_logarithm"] == (sample & inside)[:60].sum()
+    lacking = (fit["n_galaxies"] * fit["weights"] * fit["states"].any("property")).sum()
+    assert lacking == pytest.approx(float((weight * fitted)[:60].sum()))
+    choosy = fit_mixtures(box, selection="star_forming", n_components=1)
+    assert choosy.attrs["rows"]["no_logarithm"] > 0 and "states" not in choosy
     assert sum(fit.attrs["rows"].values()) == 6000
     counts = fit["n_galaxies"].sum() + fit["remainder_count"].sum() + fit["unbinned_count"].sum()
     assert counts == pytest.approx(float(weight.sum()))
@@ -108,8 +112,9 @@ def test_every_row_is_accounted_for(box):
             assert total == pytest.approx(float(values.sum()))
 
     here = box.isel(galaxy=(fitted & (box.redshift == 0) & (box.host_halo_mass < 10**11.3)).values)
-    logs, first = np.log10(here[NAMES].to_dataarray().values), fit.isel(redshift=0, mass_bin=0)
-    covariance = np.cov(logs, aweights=here["weight"], ddof=0)
+    logs, first = np.ma.log10(here[NAMES].to_dataarray().values), fit.isel(redshift=0, mass_bin=0)
+    whole = ~logs.mask.any(axis=0)
+    covariance = np.cov(logs.data[:, whole], aweights=here["weight"][whole], ddof=0)
     np.testing.assert_allclose(first["fitted_covariance"], covariance, atol=1e-6)
     np.testing.assert_allclose(first["fitted_min"], logs.min(axis=1), atol=1e-6)
     np.testing.assert_allclose(first["fitted_max"], logs.max(axis=1), atol=1e-6)
