@@ -6,7 +6,7 @@ import xarray as xr
 
 import sfhdask
 from sfhdask import SfhdaskError
-from sfhdask.catalog.schema import GROUPS
+from sfhdask.catalog.schema import GROUPS, POSITIONS
 from sfhdask.catalog.store import write_catalog
 from sfhdask.pipeline.steps import STEPS
 from sfhdask.store.output import claim
@@ -75,10 +75,12 @@ def test_weights_of_real_centrals_move_the_mean_history(run, real_trees, tmp_pat
 
 # These count rows on purpose, or come from a draw of rows.
 OF_ROWS = "n_rows", "n_drawn", "halo_history_examples", "example", "fit_", "formed", "sfr"
+OF_ROWS_IN_BINS = "_count", "n_measured"
 
 
 def test_every_statistic_of_weighted_histories_is_that_of_repeated_rows(run, tmp_path):
     histories = sfhdask.mock_catalog(380, seed=2)["histories"].to_dataset().compute()
+    histories = histories.drop_vars(POSITIONS)  # so that both resample the same halos
     weight = np.where(histories["is_central"], 3, 1)
     repeated = histories.isel(galaxy=np.repeat(np.arange(380), weight))
     weighted = histories.assign(weight=("galaxy", weight.astype("f4")))
@@ -86,8 +88,12 @@ def test_every_statistic_of_weighted_histories_is_that_of_repeated_rows(run, tmp
     steps = [
         name for name, step in STEPS.items() if step.group == "histories" and name not in left_out
     ]
+    # What is withheld goes by rows, of which repeating makes more.
+    options = {name: {"min_galaxies": 1} for name in ("statistics", "subfamilies")}
+    options["pca_bins"] = {"edges": [0, 1e11, 1e16]}
+    keys = {"steps": steps, "min_stellar_mass": 0, "options": options}
     found, expected = (
-        run(stored(tmp_path / f"{n}.zarr", histories=rows), steps=steps, min_stellar_mass=0)
+        run(stored(tmp_path / f"{n}.zarr", histories=rows), **keys)
         for n, rows in enumerate([weighted, repeated])
     )
     assert "skipped" not in found.attrs
@@ -96,6 +102,8 @@ def test_every_statistic_of_weighted_histories_is_that_of_repeated_rows(run, tmp
             is_of_draw = name.startswith(OF_ROWS) and (
                 step == "model_summary" or "counts" not in name
             )
+            if step == "statistics":
+                is_of_draw = name == "n_rows" or name.endswith(OF_ROWS_IN_BINS)
             if name == "basis":  # the weakest modes are ruled by rounding
                 values, own = values[:10], found[step][name][:10]
                 np.testing.assert_allclose(own, values, atol=1e-4)
