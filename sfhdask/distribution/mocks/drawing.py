@@ -10,6 +10,7 @@ from sfhdask.distribution.gaussians import ratio
 from sfhdask.distribution.joint.training import ORBIT_VECTORS
 from sfhdask.distribution.lines.kinds import Line
 from sfhdask.distribution.mocks.histories import HistoryShape, with_histories
+from sfhdask.distribution.mocks.luminosities import label_luminosities
 from sfhdask.distribution.mocks.populate import halo_columns, one_row_per_galaxy, one_row_per_halo
 from sfhdask.distribution.mocks.sampler import Sampler
 from sfhdask.distribution.model.lines import checked_lines
@@ -75,6 +76,7 @@ def populate(
     draw = one_row_per_galaxy if several or per == "galaxy" else one_row_per_halo
     galaxies = draw(sampler, hosts)
     galaxies.attrs = drawn_attrs(model, sampler)
+    label_luminosities(galaxies, sampler.lines, model, hosts)
     return with_histories(galaxies, model.populations[0], history_from)
 
 

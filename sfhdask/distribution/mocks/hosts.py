@@ -14,7 +14,7 @@ from sfhdask.distribution.occupants.occupants import Occupants
 from sfhdask.distribution.occupants.snapshots import STEPS, Snapshots
 from sfhdask.errors import SfhdaskError
 
-REMEDY = "Leave such halos out, or pass extrapolate=True."
+REMEDY = "Leave such halos out, or give --extrapolate."
 
 _BLOCK = 2**14  # halos at a time, so that the temporaries stay in the processor's cache
 _SLACK = 1e-5

@@ -86,7 +86,8 @@ def summarise(predictions: xr.Dataset) -> str:
     if not worst:
         return f"no densities. {not_computed['densities']}"
     line = f"largest errors for {own['population'].item()}: {', '.join(worst)}"
-    return f"{line}; not computed: {', '.join(not_computed)}" if not_computed else line
+    line += f"; not computed: {', '.join(not_computed)}" if not_computed else ""
+    return "\n".join([line, *predictions.attrs.get("caveats", ())])
 
 
 def _errors(own: xr.Dataset, name: str, title: str) -> str:

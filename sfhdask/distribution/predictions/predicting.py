@@ -109,6 +109,7 @@ def predict(
     attrs = model.description.to_attrs() | {
         "mass_function": mass_function if isinstance(mass_function, str) else "table",
         "not_computed": not_computed,
+        "caveats": [line.caveat for line in chosen if line.caveat],
         **blocks.attrs,
     }
     return PREDICTIONS.dataset(_coordinates(models, edges, chosen, values) | values, attrs)
@@ -116,11 +117,15 @@ def predict(
 
 def _lines(model: CGPD, lines: Sequence[Line | str] | None) -> list[Line]:
     components = model.components
+    warn = lines is not None  # for a line that nobody asked for, the stored caveat is enough
     if lines is None:
         logged = set(np.compress(components.properties.logged, model.properties))
         lines = [name for name in _DEFAULT_LINES if logged.issuperset(LINES[name].needs)]
     # Each relation is checked against its calibration once, and not again by every prediction.
-    checked = (applied(line, model.description, components) for line in checked_lines(model, lines))
+    checked = (
+        applied(line, model.description, components, warn=warn)
+        for line in checked_lines(model, lines)
+    )
     return [replace(line, calibrated={}) for line in checked]
 
 

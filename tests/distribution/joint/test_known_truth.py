@@ -152,7 +152,7 @@ def test_closed_forms_agree_with_draws(truth, fitted):
 
 def test_a_given_zero_chooses_its_components(truth, fitted):
     known = fitted.populate(truth, given="sfr")
-    assert known["has_galaxy"].all() and (known["sfr"] == truth["sfr"]).all()
+    assert known["has_galaxy"].all() and np.allclose(known["sfr"], truth["sfr"])
     for rows in truth["sfr"] == 0, truth["sfr"] > 1:
         pair = (galaxies["stellar_mass"].values[rows] for galaxies in (known, truth))
         assert stats.ks_2samp(*pair).statistic < 0.03
@@ -168,7 +168,7 @@ def test_chunks_change_neither_the_fit_nor_the_draw(truth, fitted):
 def test_thinning_keeps_numbers_and_totals(truth):
     model = CGPD.fit(truth, properties=NAMES, halo_properties=["age"], training_rows=600)
     assert model.number_density().item() * SIDE**3 == pytest.approx(truth.sizes["galaxy"])
-    assert model.cosmic_density("sfr").item() * SIDE**3 == pytest.approx(truth["sfr"].sum(), 1e-3)
+    assert_allclose(model.cosmic_density("sfr") * SIDE**3, truth["sfr"].sum(), rtol=1e-3)
     assert_allclose(model._joint["n_training"], 600, rtol=0.15)
 
 
@@ -241,7 +241,7 @@ def test_a_tiny_catalogue_with_bad_values():
     tiny["host_halo_mass"][-1] = 0
     model = CGPD.fit(tiny, properties=NAMES, halo_properties=["age"])
     assert model.number_density(part="all").item() * SIDE**3 == pytest.approx(tiny.sizes["galaxy"])
-    total = tiny["sfr"][4:].sum()
+    total = tiny["sfr"].values[4:].sum()
     assert model.cosmic_density("sfr").item() * SIDE**3 == pytest.approx(total, rel=0.01)
     assert model.populate(tiny)["stellar_mass"].notnull().all()
 

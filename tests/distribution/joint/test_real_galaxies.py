@@ -52,7 +52,7 @@ def test_every_cluster_gets_its_galaxies(box, whole):
     mocks = [whole.populate(now, seed=seed) for seed in range(10)]
     for name in "is_central", "stellar_mass":
         real, *drawn = (g[name].where(g["host_halo_mass"] > 1e13).sum() for g in (now, *mocks))
-        assert np.mean(drawn) == pytest.approx(real, rel=0 if name == "is_central" else 0.08)
+        assert np.mean(drawn) == pytest.approx(real.item(), rel=0 if name == "is_central" else 0.08)
     drawn = np.mean([totals(mock, whole.properties) for mock in mocks], axis=0)
     assert_allclose(drawn, totals(now, whole.properties), rtol=0.025)
 
@@ -91,7 +91,7 @@ def test_mixtures_of_all_galaxies_include_those_with_zeros(box):
     now = by_redshift(box)[0]
     model = CGPD(sfhdask.fit_mixtures(now, selection=None, max_components=4, restarts=4))
     massive = model.number_density(above={"stellar_mass": 11}).item() * SIDE**3
-    assert massive == pytest.approx((now["stellar_mass"] > 1e11).sum(), rel=0.15)
+    assert massive == pytest.approx(np.sum(now["stellar_mass"].values > 1e11), rel=0.15)
     has_stars = now.isel(galaxy=now["stellar_mass"] > 0)
     quenched = np.mean(has_stars["sfr"].values <= 1e-11 * has_stars["stellar_mass"].values)
     assert model.quenched_fraction(ssfr=1e-11).item() == pytest.approx(quenched, abs=0.03)
