@@ -102,6 +102,57 @@ def test_an_existing_scheduler_gives_the_local_results(catalog, steps, undisturb
 
 
 @pytest.fixture
+def far_host(tmp_path, monkeypatch):
+    """A second host at 192.0.2.2, with its own temporary folder. Gives the words to run there."""
+    temporary = tmp_path / "tmp"
+    temporary.mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    host = subprocess.Popen(["unshare", "--net", "--mount", "sleep", "infinity"])
+    wait_until(lambda: psutil.Process(host.pid).name() == "sleep")
+    there = ["nsenter", "--target", str(host.pid), "--net", "--mount", "--wd"]
+    here_first = f"""
+        ip link add near type veth peer name far netns {host.pid}
+        ip address add 192.0.2.1/24 dev near
+        ip link set near up"""
+    then_there = """
+        ip address add 192.0.2.2/24 dev far
+        ip link set far up
+        ip link set lo up
+        mount --types tmpfs none "$TMPDIR" """
+    subprocess.run(["sh", "-ec", here_first], check=True)
+    subprocess.run([*there, "sh", "-ec", then_there], check=True)
+    yield there
+    host.kill()
+    host.wait()
+
+
+def test_workers_on_two_hosts_give_the_local_results(far_host, catalog, whole_box, tmp_path):
+    file, dask_command = tmp_path / "scheduler.json", [sys.executable, "-m", "dask"]
+    common = ["--scheduler-file", file, "--no-dashboard", "--host"]
+    worker = [*dask_command, "worker", "--nthreads", "1", *common]
+    commands = [
+        [*dask_command, "scheduler", *common, "192.0.2.1"],
+        [*worker, "192.0.2.1"],
+        [*far_host, *worker, "192.0.2.2"],
+    ]
+    servers = [subprocess.Popen(command) for command in commands]
+    try:
+        with distributed.Client(scheduler_file=str(file), set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+            job = Path(__file__).parents[2] / "jobs/whole_box.toml"
+            succeed(
+                "run", job, "--catalog", catalog, "--out", tmp_path / "out", "--scheduler", file
+            )
+            done = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    finally:
+        for server in reversed(servers):
+            server.terminate()
+            server.wait()
+    assert len(done) == 2 and min(done.values()) > 20
+    assert_same_results(tmp_path / "out", whole_box)
+
+
+@pytest.fixture
 def bucket(monkeypatch):
     """A bucket on a local S3 server, with dummy credentials."""
     import s3fs
