@@ -49,7 +49,7 @@ def binned_components(pca_bins: Result) -> Chart:
     fitted = np.flatnonzero(result["total_variance"].notnull())
     if not len(fitted):
         raise TooFewGalaxiesError("No bin has enough galaxies for components.")
-    found = {f"{low[i]:.4g} to {high[i]:.4g}": result.isel(bin=i) for i in fitted}
+    found = {f"{low[i]:.4g} to {high[i]:.4g}": result.isel(bin=i) for i in fitted.tolist()}
     by = labels.axis(result.attrs["by"], result["bin_low"].attrs.get("units"), log=is_log)
     return _draw_bases(found, [{"color": c} for c in ordered_colours(len(found))], by)
 

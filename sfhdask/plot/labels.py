@@ -1,5 +1,6 @@
 """Symbols and units for axes. A name from a user's file is shown as it was typed."""
 
+import functools
 import math
 import re
 from collections.abc import Iterator
@@ -153,6 +154,7 @@ def pieces(label: str) -> Iterator[tuple[str, str]]:
         yield "$", part[start:]
 
 
+@functools.lru_cache(1024)
 def plain(label: str) -> str:
     """Without markup, as in a table's head."""
     text = "".join(kind.strip("$") + run for kind, run in pieces(label))

@@ -83,14 +83,14 @@ def bic_curves(mixtures: Result, *, redshift: float | None = None, step: str = "
         raise TooFewGalaxiesError("No bin was fitted with more than one number of components.")
     if redshift is None:
         redshift = float(tried.sum("mass_bin").idxmax())
-    result = nearest(result.isel(redshift=tried.any("mass_bin")), "redshift", redshift)
+    result = nearest(result.isel(redshift=tried.any("mass_bin").values), "redshift", redshift)
     bins = np.flatnonzero(result["bic_curve"].count("candidate") > 1)
     # The penalty of the sparsest bins would set the scale.
     sizes = result["n_rows"].to_numpy()[bins]
     bins = bins[sizes >= min(_FULL_BIN, np.median(sizes))]
     bins, chart = bins[spread_out(len(bins), _MOST_CURVES)], Chart()
     panel = chart[0]
-    for index, colour in zip(bins, ordered_colours(len(bins)), strict=True):
+    for index, colour in zip(bins.tolist(), ordered_colours(len(bins)), strict=True):
         own = result.isel(mass_bin=index)
         curve, candidates = own["bic_curve"].to_numpy(), own["candidate"].to_numpy()
         gain = (curve - curve[np.isfinite(curve)][0]) / float(own["n_effective"])

@@ -110,7 +110,12 @@ def property_function(
     for z, style in snapshots:
         model_and_catalogue(panel, x, own, kind, z, **style)
         strip.line(x, ratios[z], **style)
-    frame_function(panel, x, own[f"{kind}_direct"].values[[z for z, _ in snapshots]])
+    # The lowest values of a simulation trail off over many decades, one galaxy at a time.
+    is_framed = (
+        x.values > bulk(own["n_rows"].assign_coords(value_bin=x.values), "value_bin", 5e-4)[0]
+    )
+    direct = own[f"{kind}_direct"].values[[z for z, _ in snapshots]]
+    frame_function(panel, x[is_framed], direct[:, is_framed])
     strip.y.limits = -0.35, 0.35
     panel.describe(labels.property_axis(result, name), function_axis(kind, bool(own["is_logged"])))
 
@@ -173,7 +178,8 @@ def halo_occupation(
     halos = np.asarray(result.get("halo_density", np.nan)) * result.attrs.get("volume", np.nan)
     occupation = result["galaxies_per_halo"].values
     # A bin without halos is stored as zero galaxies in each.
-    occupation = np.where((halos < FEWEST_ROWS) | ~(occupation > 0), np.nan, occupation)
+    has_halos = np.where(np.isfinite(halos), halos >= FEWEST_ROWS, occupation > 0)
+    occupation = np.where(has_halos, occupation, np.nan)
     snapshots = by_redshift(result, redshifts)
     for z, style in snapshots:
         chart[0].line(x, occupation[z], marker="o", markersize=3, **style)

@@ -49,7 +49,7 @@ def by_redshift(
         places = np.array([abs(known - z).argmin() for z in redshifts])
     return [
         (place, {"color": colour, "label": labels.redshift(known[place])})
-        for place, colour in zip(places, ordered_colours(len(places)), strict=True)
+        for place, colour in zip(places.tolist(), ordered_colours(len(places)), strict=True)
     ]
 
 

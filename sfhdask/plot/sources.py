@@ -63,7 +63,7 @@ def nearest(result: xr.Dataset, name: str, value: float | None) -> xr.Dataset:
     """Where a variable is nearest to a value, or without one, lowest."""
     values = result[name].to_numpy()
     distance = values if value is None else abs(values - value)
-    return result.isel({result[name].dims[0]: np.nanargmin(distance)})
+    return result.isel({result[name].dims[0]: int(np.nanargmin(distance))})
 
 
 def is_mock(given: Results) -> bool:

@@ -32,7 +32,7 @@ def median_histories(statistics: Result) -> Chart:
     filled = np.flatnonzero(result["t50"][0].count("percentile"))
     bins = filled[spread_out(len(filled), _MOST_PANELS)]
     chart = Chart(len(bins))
-    for panel, index in zip(chart, bins, strict=True):
+    for panel, index in zip(chart, bins.tolist(), strict=True):
         cell, counts, highest = result.isel({_MASS: index}), [], 0.0
         shown = [1, 2] if cell["t50"][1:].count() else [0]
         for number, name, own in _populations(cell.isel(population=shown), "t50"):

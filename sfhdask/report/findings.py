@@ -19,7 +19,7 @@ HISTORIES, POPULATION = "Star formation histories", "The galaxy population"
 LINES, VALIDATION = "Line intensities", "The model on held-out galaxies"
 
 _ALL = "model_predictions"
-_BESIDE = "Points are the catalogue, with standard errors, and lines the model."
+_BESIDE = "Points are the catalogue, with any standard errors, and lines the model."
 
 _SFR_DENSITY = Exhibit(
     "sfr-density", _ALL, plot.sfr_density, "Cosmic SFR density", f"Of all galaxies. {_BESIDE}"
@@ -27,7 +27,7 @@ _SFR_DENSITY = Exhibit(
 _INTENSITIES = Exhibit(
     "intensities", _ALL, plot.line_intensities, "Line intensities",
     f"What an intensity map measures of each line, from {{total}}. {_BESIDE} The errors leave out "
-    "that of the published relation which gives a galaxy its luminosity, and which is far larger.",
+    "that of the published relation which gives a galaxy its luminosity.",
     {"step": _ALL},
 )  # fmt: skip
 
@@ -60,7 +60,8 @@ TOPICS = {
         Exhibit(
             "stellar-mass-function", _ALL, plot.stellar_mass_function, "Stellar mass function",
             f"The stellar mass function of {{total}}, star-forming or not. {_BESIDE} Below is the "
-            "model over the catalogue, where a bin has ten or more galaxies.",
+            "model over the catalogue, where a bin has ten or more galaxies. A fall towards low "
+            "masses shows where the catalogue is incomplete.",
         ),
         Exhibit(
             "quenched-fractions", _ALL, plot.quenched_fractions, "Quenched fraction by redshift",

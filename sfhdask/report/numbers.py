@@ -24,7 +24,7 @@ def as_csv(chart: Chart, *, is_mock: bool) -> str:
             seen[series := f"{place}; {name}"] += 1
             series += f" {seen[series]}" if seen[series] > 1 else ""
             for quantity, values in own:
-                heads.append(labels.plain(f"{series}; {quantity}"))
+                heads.append(f"{labels.plain(series)}; {labels.plain(quantity)}")
                 columns.append(values)
     text = io.StringIO()
     rows = itertools.zip_longest(*columns, fillvalue="")

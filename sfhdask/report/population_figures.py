@@ -58,8 +58,8 @@ _PREDICTIONS = (
     ),
     Exhibit(
         "halos", "predictions", plot.halo_occupation, "Halos",
-        "How many {first} a halo holds, in bins that have any. Where there is a volume, that is "
-        "for bins of ten or more halos, and the halos stand beside a model mass function.",
+        "How many {first} a halo holds. Where there is a volume, that is for bins of ten or more "
+        "halos, and the halos stand beside a model mass function.",
     ),
 )  # fmt: skip
 

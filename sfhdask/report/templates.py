@@ -1,5 +1,7 @@
 """The page's templates, in which every text is escaped."""
 
+import functools
+
 import jinja2
 from markupsafe import Markup
 
@@ -11,6 +13,7 @@ from sfhdask.report.wording import definitions
 _TAGS = {"": "{}", "$": "<i>{}</i>", "_": "<sub>{}</sub>", "^": "<sup>{}</sup>"}
 
 
+@functools.lru_cache(1024)
 def _label(text: str) -> Markup:
     """A figure's label, with its symbols set as HTML."""
     runs = (Markup(_TAGS[kind]).format(run) for kind, run in labels.pieces(text) if run)

@@ -91,6 +91,11 @@ _VARIABLES = {
     "is_central": "a flag for central galaxies",
     "host_halo_mass": "the mass of each galaxy's host halo",
 }
+_PHRASES = {
+    "this dataset": "the catalogue",
+    "only population": "only galaxies at single redshifts",
+    "no population": "no galaxies at single redshifts",
+}
 # A name that follows an option or an equals sign is there to be typed.
 _VARIABLE = re.compile(
     r"the variable '(\w+)'|(?<!--column )(?<![=`'\w])([a-z]+(?:_[a-z]+)+)(?![=`'(\w])"
@@ -112,7 +117,9 @@ def step_title(group: str) -> str:
 def in_plain_words(reason: str) -> str:
     """A step's reason, with what its steps and variables are in place of their names."""
     reason = _STEP.sub(lambda step: f"“{STEPS[step[1]]}”" if step[1] in STEPS else step[0], reason)
-    return _VARIABLE.sub(_described, reason).replace("this dataset", "the catalogue")
+    for words, plainer in _PHRASES.items():
+        reason = reason.replace(words, plainer)
+    return _VARIABLE.sub(_described, reason)
 
 
 def _described(found: re.Match[str]) -> str:

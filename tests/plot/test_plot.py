@@ -1,3 +1,5 @@
+import io
+
 import matplotlib
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from scipy.stats import multivariate_normal
 
 import sfhdask
 from sfhdask import plot
-from sfhdask.errors import MissingVariableError, SfhdaskError
+from sfhdask.errors import MissingVariableError, NotApplicableError, SfhdaskError
 from sfhdask.plot import binned, labels
 
 
@@ -131,3 +133,67 @@ def test_merging_bins_keeps_every_galaxy_in_place(n_galaxies):
 def test_an_outlier_does_not_set_the_range():
     counts = xr.DataArray([0, 600, 400, 0, 0, 0, 1], {"x": np.arange(7.0)})
     assert binned.bulk(counts, "x") == (0.5, 2.5)
+
+
+def test_a_saved_pdf_has_truetype_fonts_and_a_mock_says_so(results):
+    from matplotlib import pyplot
+
+    figure, content = plot.a0_distribution(results).figure, io.BytesIO()
+    figure.savefig(content, format="pdf")
+    pyplot.close(figure)
+    assert b"/FontFile2" in content.getvalue() and b"/Type3" not in content.getvalue()
+    assert [text.get_text() for text in figure.texts] == ["mock"]
+    given = plot.variance_left(results["pca"], ax=Figure().add_subplot())
+    assert [text.get_text() for text in given.texts] == ["mock"]
+    real = results["predictions"].to_dataset().assign_attrs(is_mock=False)
+    assert not plot.sfr_density(real, ax=Figure()).figure.texts
+
+
+def test_an_overflow_bin_is_counted_in_the_title_and_not_drawn(results):
+    result = results["full_vs_main"].to_dataset().copy(deep=True)
+    counts = result["shift_counts"].values
+    counts[:, [0, -1]] = 0
+    counts[:, 0] = counts.sum(axis=1)
+    ax = plot.full_vs_main(result, ax=Figure())[1]
+    assert ax.get_title() == "50.0% shift by over 15 Gyr"
+    assert area_under(ax.lines[0]) == pytest.approx(0.5)
+
+
+def test_bins_without_halos_are_not_drawn_as_empty_halos(results):
+    result = results["predictions"].to_dataset()
+    has_halos = result["halo_density"].values[0] > 0
+    assert not has_halos.all()
+    for given in result, result.drop_vars("halo_density"):
+        drawn = plot.halo_occupation(given, redshifts=[0], ax=Figure())[0].lines[0].get_ydata()
+        assert np.isnan(drawn[~has_halos]).all() and np.isfinite(drawn[has_halos]).any()
+
+
+def test_only_masses_and_rates_are_cosmic_densities(results):
+    axes = plot.cosmic_densities(results, ax=Figure())
+    assert len(axes) == 3 and all("Mpc³" in ax.get_ylabel() for ax in axes)
+    legend = [text.get_text() for text in axes[0].figure.legends[0].get_texts()]
+    assert legend == ["all galaxies", "model", "catalogue"]
+    (ax,) = plot.cosmic_densities(results, properties=["radius"], ax=Figure())
+    assert "mean" in ax.get_ylabel() and "Mpc³" not in ax.get_ylabel()
+
+
+def test_one_snapshot_has_one_redshift_on_its_axis(results):
+    today = results["predictions"].to_dataset().isel(redshift=[0])
+    ax = plot.line_intensities(today, ax=Figure())[0]
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["0"]
+    with pytest.raises(NotApplicableError, match="one redshift"):
+        plot.sfr_density(today, ax=Figure())
+
+
+def test_a_redshift_with_a_few_galaxies_is_shown_only_if_asked_for(results):
+    result = results["predictions"].to_dataset().copy(deep=True)
+    result["n_rows"][:, -1] //= 500
+    for asked, expected in (None, ["z = 0", "z = 1"]), ([2], ["z = 2"]):
+        ax = plot.stellar_mass_function(result, redshifts=asked, ax=Figure())
+        assert ax.get_legend_handles_labels()[1] == expected
+
+
+def test_a_figure_without_values_is_refused(results):
+    result = results["power_spectrum"].to_dataset()
+    with pytest.raises(NotApplicableError, match="no value"):
+        plot.sfr_power(result.assign(power=result["power"] * np.nan), ax=Figure())

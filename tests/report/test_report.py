@@ -1,23 +1,33 @@
 import base64
 import html
 import inspect
+import io
 import re
+import shlex
 import shutil
+import subprocess
+import sys
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import sfhdask
 from sfhdask import plot
 from sfhdask.cli import main
 from sfhdask.errors import SfhdaskError
-from sfhdask.report import history_figures, population_figures
+from sfhdask.pipeline.reports import write_reports
+from sfhdask.pipeline.steps import STEPS
+from sfhdask.plot.canvas import paint
+from sfhdask.report import findings, history_figures, population_figures, wording
 from sfhdask.report.exhibit import Exhibit
 from sfhdask.report.headlines import headlines
-from sfhdask.report.page import write_report
+from sfhdask.report.page import run_page, write_report
+from sfhdask.report.tables import WITHHELD, Table
 
-TOPICS = history_figures.TOPICS | population_figures.TOPICS
+TOPICS = findings.TOPICS | history_figures.TOPICS | population_figures.TOPICS
 COMPARED = history_figures.COMPARED | population_figures.COMPARED
 HOSTILE = r"<img src=x onerror=alert(1)> $\bad{$ {0}"
 
@@ -27,7 +37,29 @@ def names_in(page):
 
 
 def names_of(topics):
-    return [exhibit.name for exhibits in topics.values() for exhibit in exhibits]
+    return [
+        exhibit.name for exhibits in topics.values() for exhibit in exhibits if not exhibit.unless
+    ]
+
+
+def text_of(page):
+    return html.unescape(re.sub(r"<style>.*?</style>|<.*?>", "", page, flags=re.S))
+
+
+def numbers_of(page, name):
+    encoded = re.search(rf'{name}.csv" href="data:text/csv;base64,(.*?)"', page)[1]
+    return pd.read_csv(io.BytesIO(base64.b64decode(encoded)))
+
+
+def samples_of(folder):
+    names = sfhdask.open_results(folder).attrs["samples"]
+    return {name: sfhdask.open_results(folder, sample=name) for name in names}
+
+
+def report(*arguments):
+    with pytest.raises(SystemExit) as stop:
+        main(["report", *map(str, arguments)])
+    return stop.value.code
 
 
 @pytest.fixture
@@ -41,6 +73,12 @@ def two_samples(run_without_report, real_trees):
     cut = {"where": "stellar_mass > 1e9"}
     samples = {"full": cut, "main": cut | {"history": "main"}}
     return run_without_report(real_trees, steps="lognormal,pca", samples=samples)
+
+
+@pytest.fixture(scope="module")
+def box(run_without_report, real_box):
+    options = {"mixtures": {"n_components": 1}}
+    return run_without_report(real_box, steps="predictions,model_predictions", options=options)
 
 
 @pytest.fixture
@@ -58,8 +96,8 @@ def test_a_mock_with_every_step_shows_every_figure_offline(every_step, strict, n
     assert "These are mock galaxies" in page and "81% to 88%" not in page
     links = re.findall(r'(?:src|href)="(.*?)"', page)
     assert all(link.startswith("data:") or f'id="{link[1:]}"' in page for link in links)
-    pictures = [base64.b64decode(text) for text in re.findall(r'base64,(.*?)"', page)]
-    assert len(set(pictures)) == len(names_in(page))
+    tables = re.findall(r'download="mock-.*?" href="(.*?)"', page)
+    assert len(set(tables)) == len(names_in(page)) and "<script" not in page
     assert dict.copy(matplotlib.rcParams) == settings
 
 
@@ -67,23 +105,31 @@ def test_every_plot_function_has_a_place_in_a_page():
     topics = [*TOPICS.values(), *COMPARED.values()]
     assert {e.function.__name__ for exhibits in topics for e in exhibits} == {
         name for name, value in vars(plot).items() if inspect.isfunction(value)
-    }
+    } - {"one_galaxy"}  # of a galaxy that the user names
 
 
 def test_real_trees_stand_beside_the_published_numbers(two_samples):
-    (table,) = headlines(sfhdask.open_results(two_samples))
+    (table,) = headlines(samples_of(two_samples))
     assert table.heads == ["", "full", "main", "Cohn (2018)"]
     rows = {title: cells for title, *cells in table.rows}
     assert rows["Galaxies"][0] == "380"
-    assert rows["Variance in three components"][::2] == ["98.1%", "at least 97%"]
+    ours, _, published = rows["Variance in three components"]
+    assert re.fullmatch(r"98.1% ± 0.\d%", ours) and published == "at least 97%"
+
+
+def test_histories_without_disrupted_satellites_get_no_published_numbers(two_samples):
+    samples = samples_of(two_samples)
+    samples["full"].attrs["descriptions"]["histories"]["options"]["disrupted"] = False
+    (table,) = headlines(samples)
+    assert table.heads == ["", "full", "main"] and "--disrupted" in table.note
 
 
 def test_the_command_draws_each_sample_and_writes_pdfs(folder, strict, capsys):
-    with matplotlib.rc_context({"text.usetex": True}), pytest.raises(SystemExit) as stop:
-        main(["report", str(folder), "--pdf", str(folder / "pdf")])
-    assert not stop.value.code and "report.html" in capsys.readouterr().out
+    with matplotlib.rc_context({"text.usetex": True}):
+        assert not report(folder, "--pdf", folder / "pdf")
+    assert "report.html" in capsys.readouterr().out
     names = names_in((folder / "report.html").read_text())
-    assert names == ["example-fits.full", "example-fits.main", "pca"]
+    assert names == ["example-fits.full", "example-fits.main", "pca", "variance-left"]
     assert all((folder / "pdf" / f"{name}.pdf").read_bytes()[:4] == b"%PDF" for name in names)
 
 
@@ -92,14 +138,14 @@ def test_a_file_of_the_users_is_never_replaced(folder, name, monkeypatch):
     monkeypatch.setitem(history_figures.TOPICS, "Lognormal fits", ())
     (folder / name).write_text("mine")
     with pytest.raises(SfhdaskError, match="did not write it"):
-        write_report(folder, pdf=folder)
+        write_reports(folder, pdf=folder)
     assert (folder / name).read_text() == "mine"
     (folder / name).unlink()
-    assert write_report(folder, pdf=folder) == write_report(folder, pdf=folder)
+    assert write_reports(folder, pdf=folder) == write_reports(folder, pdf=folder)
 
 
 def test_a_figure_that_fails_is_named_and_costs_no_other(folder, monkeypatch):
-    def broken(results, ax):
+    def broken(results):
         raise KeyError("oops")
 
     monkeypatch.delenv("SFHDASK_DEBUG", raising=False)
@@ -108,7 +154,7 @@ def test_a_figure_that_fails_is_named_and_costs_no_other(folder, monkeypatch):
     with pytest.warns(UserWarning, match='"Broken, sample .*" is left out.*oops'):
         write_report(folder)
     page = html.unescape((folder / "report.html").read_text())
-    assert names_in(page) == ["pca"]
+    assert names_in(page) == ["pca", "variance-left"]
     assert "Broken, sample main" in page and "Drawing it failed (KeyError: 'oops')" in page
 
 
@@ -126,12 +172,88 @@ def test_names_from_files_stay_text(run_without_report, tmp_path, strict):
 
 
 def test_a_comparison_of_a_mock_and_a_real_box_has_a_page(
-    every_step, two_samples, real_box, run_without_report, tmp_path, strict
+    every_step, two_samples, box, tmp_path, strict
 ):
-    options = {"mixtures": {"n_components": 1}}
-    box = run_without_report(real_box, steps="predictions", options=options)
     with sfhdask.start_cluster(1):
         sfhdask.compare(every_step, two_samples, box, names=[HOSTILE, "_b", "c"], out=tmp_path)
     page = (tmp_path / "comparison.html").read_text()
     assert names_in(page) == names_of(COMPARED)
     assert "<img src=x" not in page and f"{HOSTILE} (mock)" in html.unescape(page)
+
+
+def test_the_page_opens_with_the_usual_results_and_defines_its_terms(every_step):
+    write_report(every_step)
+    page = (every_step / "report.html").read_text()
+    unfolded = page.partition('<details class="topic">')[0]
+    assert names_in(unfolded) == names_of(findings.TOPICS)
+    for words in "stellar mass function", "[CII]", "Cosmic SFR density", "Quenched fraction", "±":
+        assert words in text_of(unfolded)
+    for term in "PC0", "a0", "BIC", "star-forming", "t50", "AUC":
+        marked = text_of(re.sub(r"<dfn>(.*?)</dfn>", r"{\1}", page))
+        defined = re.search(rf"{{[^}}]*\b{term}\b[^}}]*}}", marked)
+        assert defined.start() < re.search(rf"\b{term}\b", marked).start(), term
+
+
+def test_matplotlib_paints_every_figure_of_the_page(every_step):
+    for shown in run_page(every_step).gallery.figures:
+        figure = Figure()
+        paint(shown.picture.chart, figure, is_mock=True)
+        assert len(figure.axes) == len(shown.picture.chart.panels), shown.name
+
+
+def test_the_box_has_the_mass_function_and_densities_of_its_own_galaxies(box, real_box, strict):
+    write_report(box)
+    page = (box / "report.html").read_text()
+    population = sfhdask.open_catalog(real_box)["population"].to_dataset().compute()
+    today, volume = population.isel(galaxy=population["redshift"].values < 0.01), (62.5 / 0.73) ** 3
+    table = numbers_of(page, "stellar-mass-function")
+    mass = table["panel 1; z = 0, catalogue; log10 M_* [Msun]"].dropna()
+    function = table["panel 1; z = 0, catalogue; log10 φ [1/(dex Mpc³)]"].dropna()
+    width = mass.diff().min()
+    for centre, value in zip(mass[mass > 8], function[mass > 8], strict=True):
+        edges = 10 ** (centre + np.array([-width, width]) / 2)
+        (count,), _ = np.histogram(today["stellar_mass"], edges)
+        assert value == pytest.approx(np.log10(count / width / volume), abs=2e-3)
+    density = np.log10(float(today["sfr"].sum(dtype=float)) / volume)
+    assert f"SFR density [M☉/yr/Mpc³]{density:.2f} ±" in text_of(page)
+    assert f"{volume:,.0f} comoving" in page
+    fitted = sfhdask.open_results(box)["mixtures"]["n_rows"].sel(redshift=0, method="nearest").sum()
+    assert f"Galaxies fitted{int(fitted):,} at z = 0" in text_of(page)
+
+
+def test_the_line_under_a_figure_writes_just_its_pdf(folder, monkeypatch, capsys):
+    write_report(folder)
+    page = html.unescape((folder / "report.html").read_text())
+    monkeypatch.chdir(folder)
+    assert not report(*shlex.split(re.search("<code>sfhdask report (.*?)</code>", page)[1]))
+    (pdf,) = folder.glob("*.pdf")
+    assert pdf.name == "example-fits.full.pdf" and b"/Type3" not in pdf.read_bytes()
+    assert report(".", "--pdf", ".", "--figure", "pcb") and report(".", "--figure", "pca")
+    errors = capsys.readouterr().err
+    assert "Did you mean 'pca'" in errors and "--pdf" in errors
+
+
+def test_the_page_loads_neither_the_analyses_nor_matplotlibs_figures(folder):
+    code = (
+        "import sys; from sfhdask.pipeline.reports import write_reports; "
+        "write_reports(sys.argv[1]); print({'numba', 'matplotlib.figure'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, folder], text=True) == "set()\n"
+
+
+def test_withheld_numbers_are_left_out_with_their_reason():
+    rows = {"known": ["1", WITHHELD], "withheld": [WITHHELD, ""], "absent": ["", ""]}
+    table = Table.of("Title", "ab", rows)
+    assert table.rows == [["known", "1", WITHHELD]]
+    assert "too few: withheld." in table.note and "absent" not in table.note
+
+
+def test_reasons_are_in_plain_words_and_keep_what_is_to_be_typed():
+    assert set(wording.STEPS) == set(STEPS)
+    reason = (
+        "It needs the step pca_halo. X needs the variable 'is_central', which this dataset lacks."
+    )
+    assert not re.search(r"_|dataset", wording.in_plain_words(reason))
+    assert "_" not in wording.in_plain_words("It lacks halo_mass_history, satellite_history.")
+    typed = "Ingest again with --column is_central=NAME, or lower min_galaxies."
+    assert wording.in_plain_words(typed) == typed
