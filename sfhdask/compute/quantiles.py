@@ -38,7 +38,7 @@ class Ladder:
         columns = values.T.copy()
         if weights is None:
             columns.sort(axis=1)
-            ordered, unit = 1.0, 1.0
+            ordered, unit = np.ones(1), 1.0
         else:
             order = columns.argsort(axis=1)
             columns, ordered = np.take_along_axis(columns, order, axis=1), weights[order]
@@ -257,5 +257,5 @@ class Search:
         self.values[columns] = np.where((low[0] == low[1]) & (high[0] > low[0]), safest, values)
         is_loose = (high - low > 2 * allowed).any(axis=(0, 2)) & (ladder.cumulative[:, -1] > 0)
         if is_loose.any():
-            windows = self._between(np.hstack(low)[is_loose], np.hstack(high)[is_loose])
+            windows = self._between(np.hstack([*low])[is_loose], np.hstack([*high])[is_loose])
             self.windows = replace(windows, columns=columns[is_loose])

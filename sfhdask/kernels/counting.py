@@ -48,8 +48,8 @@ def sort_into_bins(bins: Int64_1D, ends: OutInt64_1D, order: OutInt64_1D) -> Non
     for i in range(len(bins)):
         ends[np.uint64(max(min(bins[i] + 1, last), 0))] += 1
     start = 0
-    for slot in range(len(ends)):
-        start, ends[slot] = start + ends[slot], start
+    for k in range(len(ends)):
+        start, ends[k] = start + ends[k], start
     for i in range(len(bins)):
         slot = np.uint64(max(min(bins[i] + 1, last), 0))
         place = ends[slot]

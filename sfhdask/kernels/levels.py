@@ -28,7 +28,7 @@ _AHEAD = 8
 def level_counter(is_double: bool) -> kernel:
     """The kernel that compares values in float32, which is quicker, or in float64."""
     Table: Any = OutFloat64_2D if is_double else OutFloat32_2D
-    real = np.float64 if is_double else np.float32
+    real: Any = np.float64 if is_double else np.float32
 
     @kernel
     def count_levels(

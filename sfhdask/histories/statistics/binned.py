@@ -115,7 +115,7 @@ def binned_statistics(
     for name, column in values.items():
         own = {cell: search for (of, cell), search in searches.items() if of == name}
         found |= _of_variable(name, column, own, cells.size, min_galaxies)
-    sizes = {**galaxies.sizes, **dict(zip(cells.dims, cells.shape, strict=True))}
+    sizes = dict(galaxies.sizes) | dict(zip(cells.dims, cells.shape, strict=True))
     sizes["percentile"] = len(shares)
     found["percentile"] = np.array(percentiles)
     shaped = {

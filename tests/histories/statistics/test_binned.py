@@ -51,6 +51,15 @@ def test_percentiles_are_pinned_whatever_the_distribution(seed, n, is_weighted):
         assert_pinned(found[name], galaxies[name].values, weights)
 
 
+def test_thousands_of_series_are_pinned_with_smaller_draws_and_histograms():
+    rng = np.random.default_rng(0)
+    values, x = rng.lognormal(0, 2, (6000, 50)).astype("f4"), np.arange(6000) % 3
+    galaxies = table(x=x).assign(y=(("galaxy", "time"), values))
+    found = binned_statistics(galaxies, "y", {"x": np.arange(1001)})["y"]
+    for cell, step in np.ndindex(3, 50):
+        assert_pinned(found[cell, step], values[x == cell, step], percentiles=(16, 50, 84))
+
+
 def test_shared_values_and_infinities_are_given_as_they_are():
     rng = np.random.default_rng(0)
     sfr = rng.lognormal(size=50_000) * (rng.random(50_000) < 0.83)
