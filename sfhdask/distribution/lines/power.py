@@ -119,7 +119,7 @@ def _satellites(
     if DISTANCE not in model.orbit:
         return profile, pairing
     shells = np.sinc(np.outer(10**_LOG_DISTANCES.centres, k) / np.pi)
-    for z in np.flatnonzero(has_some.any(axis=1)):
+    for z in np.flatnonzero(has_some.any(axis=1)).tolist():
         for b, (counts, light) in _drawn_satellites(model, line, z, has_some[z]).items():
             profile[z, b] = light @ shells / light.sum()
             pairing[z, b] = np.mean(counts * (counts - 1)) / counts.mean() ** 2
@@ -154,7 +154,8 @@ def _drawn_satellites(
     log_distance = log10(np.linalg.norm([drawn[name] for name in POSITIONS], axis=0))
     hosts_bin = bin_of[drawn["halo_index"]]
     by_distance = {
-        b: _LOG_DISTANCES.count(log_distance[hosts_bin == b], light[hosts_bin == b]) for b in used
+        b: _LOG_DISTANCES.count(log_distance[hosts_bin == b], light[hosts_bin == b])
+        for b in used.tolist()
     }
     return {b: (counts[bin_of == b], own) for b, own in by_distance.items() if own.any()}
 

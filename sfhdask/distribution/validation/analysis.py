@@ -96,7 +96,11 @@ def validate_model(
     )
     found = yield from together({z: trial(z, *parts) for z, parts in snapshots.items()})
     first = next(iter(found.values()))
-    labels = {"redshift": list(found), "method": METHODS, "property": properties.names}
+    labels: dict[str, Any] = {
+        "redshift": list(found),
+        "method": METHODS,
+        "property": properties.names,
+    }
     if "mass_counts" in first:
         labels["log_stellar_mass"] = scores.MASS_BINS.centres
     if "correlation" in first:
