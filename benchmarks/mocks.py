@@ -1,7 +1,7 @@
 """The model of every galaxy on one core, beside pzflow, and with histories beside DiffstarPop.
 
 Both learn the centrals of half the SAGE box at z = 0, given mass, Vmax/Vvir and spin, and draw
-onto the other half. pzflow trains for ``--epochs``, 200 by default, which takes a minute or two.
+onto the other half. pzflow trains for ``--epochs``, 200 by default, which takes three minutes.
 """
 
 import argparse
