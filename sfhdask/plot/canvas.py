@@ -32,6 +32,7 @@ Target = Axes | Iterable[Axes] | Figure | None
 
 _LEFT, _RIGHT, _BOTTOM, _TOP, _COLOUR_BAR = 0.85, 0.2, 0.6, 0.3, 0.75
 _LETTER = 0.068  # of a legend or a tick
+_NOT_OF_LINES = "name", "errorevery"
 _LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "title_fontsize": "small"}
 
 
@@ -60,10 +61,10 @@ def paint(chart: Chart, target: Target, *, is_mock: bool) -> Any:
         _paint_panel(ax, panel)
         if chart.is_triangle:
             _keep_outer_labels(ax, x=row == chart.columns - 1, y=row > column == 0)
-    if is_mock:
-        owner = target if isinstance(target, Figure) else axes[0]
-        place = target.transFigure if isinstance(target, Figure) else axes[0].transAxes
-        owner.text(0.995, 0.005, "mock", transform=place, ha="right", va="bottom", color="gray")
+    if is_mock and isinstance(target, Figure):
+        target.text(0.995, 0.005, "mock", ha="right", va="bottom", color="gray")
+    elif is_mock:  # the caller's other panels may be of real galaxies
+        axes[0].set_title("mock", loc="right", fontsize="small", color="gray")
     return axes[0] if chart.is_lone else axes
 
 
@@ -171,13 +172,14 @@ def _paint_mark(ax: Axes, mark: Mark) -> None:
         case Histogram(is_filled=True):
             ax.fill_between(*mark.outline(), **shade)
         case Curve() if mark.x_error is not None or mark.y_error is not None:
-            ax.errorbar(mark.x, mark.y, mark.y_error, mark.x_error, elinewidth=1, **style)
+            bars = {"elinewidth": 1, "errorevery": mark.style.errorevery}
+            ax.errorbar(mark.x, mark.y, mark.y_error, mark.x_error, **bars, **style)
         case _:
             ax.plot(*mark.outline(), **style)
 
 
 def _keywords(mark: Mark) -> dict[str, Any]:
-    return {key: value for key, value in asdict(mark.style).items() if key != "name"}
+    return {key: value for key, value in asdict(mark.style).items() if key not in _NOT_OF_LINES}
 
 
 def _handle(mark: Mark) -> Artist:

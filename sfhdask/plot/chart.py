@@ -36,6 +36,7 @@ class Style:
     markersize: float = 4
     fillstyle: str = "full"
     alpha: float = 1
+    errorevery: int = 1
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,8 @@ class Axis:
 
     @property
     def is_crowded(self) -> bool:
-        return len(self.named_ticks()) > 6
+        """Whether the texts of its ticks have to stand upright, along x."""
+        return len(self.named_ticks()) * (self.longest_name + 1) > 40
 
     def name_places(self, names: Iterable[str], *, downwards: bool = False) -> None:
         """Make 0, 1, 2 and so on stand for these names."""

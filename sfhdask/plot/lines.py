@@ -1,6 +1,7 @@
 """Emission lines: the model's predictions beside the same relations applied to each galaxy."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import xarray as xr
 
@@ -72,6 +73,14 @@ def line_intensities(
     result = population_of(predictions, step, population, "intensity")
     names, z = [name for name in LINE_TOTALS if name in result], result["redshift"].values
     chart = Chart(len(names), (2.7, 2.4))
+    if len(z) == 1:  # the lines would stand on each other
+        lines = [labels.line(line) for line in known(result, "line")]
+        for panel, name in zip(chart, names, strict=True):
+            options: dict[str, Any] = {"log": name != "bias", "linestyle": "none"}
+            model_and_catalogue(panel, range(len(lines)), result, name, 0, **options)
+            panel.describe("line", LINE_TOTALS[name], labels.redshift(z[0]))
+            panel.x.name_places(lines)
+        return explain(chart, result)
     for index, line in enumerate(known(result, "line")):
         own, style = result.isel(line=index), line_style(index)
         for panel, name in zip(chart, names, strict=True):

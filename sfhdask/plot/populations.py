@@ -9,10 +9,12 @@ import numpy as np
 
 from sfhdask.errors import MissingVariableError, NotApplicableError
 from sfhdask.plot import labels
+from sfhdask.plot.binned import edges_of
 from sfhdask.plot.chart import Chart
 from sfhdask.plot.drawing import drawn
 from sfhdask.plot.predictions import property_function
 from sfhdask.plot.side_by_side import (
+    FEWEST_ROWS,
     HOST_MASS,
     against_redshift,
     by_redshift,
@@ -33,7 +35,6 @@ __all__ = [
 ]
 
 _STEP = "model_predictions"
-_LARGEST_ERROR = 0.15  # of a fraction that is worth a point
 
 
 @drawn
@@ -73,14 +74,15 @@ def quenched_fractions(
     population: int = -1,
     step: str = _STEP,
 ) -> Chart:
-    """The share of galaxies below sSFR = 1 / (3 t_H), by stellar mass."""
+    """The share below sSFR = 1 / (3 t_H), in bins of stellar mass with ten galaxies or more."""
     result, chart = population_of(predictions, step, population, "quenched_fraction"), Chart()
-    is_known = np.isfinite(result["quenched_fraction_direct"].values)
-    if "quenched_fraction_uncertainty" in result:
-        is_known &= result["quenched_fraction_uncertainty"].values < _LARGEST_ERROR
+    x, stars = result["log_stellar_mass"], result.sel(property="stellar_mass")
     for z, style in by_redshift(result, redshifts):
-        options = style | {"log": False, "shown": is_known[z]}
-        x = result["log_stellar_mass"]
+        # The galaxies were counted in the bins of the mass function, which may be others.
+        below = np.interp(
+            edges_of(x), edges_of(stars["value"]), np.r_[0, stars["n_rows"][z].cumsum()]
+        )
+        options = style | {"log": False, "shown": np.diff(below).round() >= FEWEST_ROWS}
         model_and_catalogue(chart[0], x, result, "quenched_fraction", z, **options)
     chart[0].describe(labels.axis("log_stellar_mass"), "quenched fraction")
     chart[0].y.limits = -0.03, 1.03

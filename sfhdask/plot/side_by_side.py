@@ -75,9 +75,9 @@ def model_and_catalogue(
     if log:
         error = None if error is None else error / np.where(direct > 0, direct, np.nan) / np.log(10)
         model, direct = log10(model), log10(direct)
-    lone = {"marker": "_", "markersize": 16} if len(direct) == 1 else {}  # one point is no line
+    dashes = {"marker": "_", "markersize": 16} if len(direct) == 1 or linestyle == "none" else {}
     of = f"{label}, " if label else ""
-    panel.line(x, model, label=label, name=f"{of}model", color=color, linestyle=linestyle, **lone)
+    panel.line(x, model, label=label, name=f"{of}model", color=color, linestyle=linestyle, **dashes)
     panel.points(x, direct, y_error=error, name=f"{of}catalogue", color=color, markersize=3)
 
 

@@ -21,16 +21,21 @@ from sfhdask.plot.styles import (
 __all__ = ["formation_times", "median_histories", "quiescent_shares", "sfr_power", "trends"]
 
 _MASS = "stellar_mass_bin"
-_MOST_PANELS = 6
+_MOST_PANELS, _MOST_BARS = 6, 10
 _DECADES = 3.5  # of SFR, below a panel's highest band
 
 
 @drawn
-def median_histories(statistics: Result) -> Chart:
-    """The median SFR at each time, in a band between the outer percentiles, by stellar mass."""
+def median_histories(statistics: Result, *, log_masses: Sequence[float] | None = None) -> Chart:
+    """The median SFR at each time, in a band between the outer percentiles, by stellar mass.
+
+    There is a panel for the filled bin nearest each of ``log_masses``, or for up to six bins.
+    """
     result = one(statistics, "statistics", "sfr")
     filled = np.flatnonzero(result["t50"][0].count("percentile"))
     bins = filled[spread_out(len(filled), _MOST_PANELS)]
+    if log_masses:
+        bins = filled[abs(_centres(result)[filled] - np.c_[log_masses]).argmin(axis=1)]
     chart = Chart(len(bins))
     for panel, index in zip(chart, bins.tolist(), strict=True):
         cell, counts, highest = result.isel({_MASS: index}), [], 0.0
@@ -38,8 +43,8 @@ def median_histories(statistics: Result) -> Chart:
         for number, name, own in _populations(cell.isel(population=shown), "t50"):
             low, middle, high = _band(own["sfr"])
             style = line_style(number)
-            errors = _band(own["sfr_uncertainty"])[1]
-            panel.line(own["time"], middle, y_error=errors, label=name, **style)
+            errors, every = _band(own["sfr_uncertainty"])[1], len(middle) // _MOST_BARS + 1
+            panel.line(own["time"], middle, y_error=errors, errorevery=every, label=name, **style)
             panel.band(own["time"], low, high, color=style["color"], name=name)
             counts.append(f"{int(own['n_rows']):,}")
             highest = max(highest, high.max())
@@ -146,7 +151,7 @@ def _band(values: xr.DataArray) -> Any:
 def _band_title(result: xr.Dataset) -> str:
     low, middle, high = _band(result["percentile"])
     line = "median" if middle == 50 else f"percentile {middle:g}"
-    return f"{line}, and {low:g}-{high:g}% of the galaxies"
+    return f"{line}; {low:g}-{high:g}% range"
 
 
 def _centres(result: xr.Dataset) -> np.ndarray:

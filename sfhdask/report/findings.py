@@ -61,11 +61,11 @@ TOPICS = {
             "stellar-mass-function", _ALL, plot.stellar_mass_function, "Stellar mass function",
             f"The stellar mass function of {{total}}, star-forming or not. {_BESIDE} Below is the "
             "model over the catalogue, where a bin has ten or more galaxies. A fall towards low "
-            "masses shows where the catalogue is incomplete.",
+            "masses shows where the catalogue is incomplete. Without a volume, it is normalised.",
         ),
         Exhibit(
             "quenched-fractions", _ALL, plot.quenched_fractions, "Quenched fraction by redshift",
-            f"Of {{total}}, where its error is below 0.15. {_BESIDE}",
+            f"Of {{total}}, in bins of ten or more. {_BESIDE}",
         ),
         *_or_from_mixtures(_SFR_DENSITY),
     ),
@@ -138,7 +138,7 @@ def _validation(validation: xr.Dataset) -> Table:
     rows = {"AUC": [cell(own, "auc") for own in each]}
     if validation.sizes["redshift"] > 1:
         worst = validation[["auc"]].max("redshift")
-        rows["Worst AUC of any redshift"] = [
+        rows["Highest AUC of any redshift"] = [
             cell(worst.isel(method=i), "auc") for i in range(len(each))
         ]
     rows["Error in the number of galaxies"] = [cell(own, "number_error", "+.1%") for own in each]

@@ -101,7 +101,8 @@ class Drawing:
         for across, up in (curve.x_error, 0), (0, curve.y_error):
             if across is not None and up is not None:
                 ends = self._units(x - across, y - up), self._units(x + across, y + up)
-                bars = "".join("M{} {} {} {}".format(*bar) for bar in _whole(np.hstack(ends)))
+                shown = _whole(np.hstack(ends)[:: style.errorevery])
+                bars = "".join("M{} {} {} {}".format(*bar) for bar in shown)
                 drawn += _stroke(bars, Style(color=style.color, linewidth=1))
         if style.marker != "none":
             shape = _shape(style.marker, style.markersize)

@@ -144,7 +144,7 @@ def test_a_saved_pdf_has_truetype_fonts_and_a_mock_says_so(results):
     assert b"/FontFile2" in content.getvalue() and b"/Type3" not in content.getvalue()
     assert [text.get_text() for text in figure.texts] == ["mock"]
     given = plot.variance_left(results["pca"], ax=Figure().add_subplot())
-    assert [text.get_text() for text in given.texts] == ["mock"]
+    assert given.get_title("right") == "mock"
     real = results["predictions"].to_dataset().assign_attrs(is_mock=False)
     assert not plot.sfr_density(real, ax=Figure()).figure.texts
 
@@ -179,8 +179,9 @@ def test_only_masses_and_rates_are_cosmic_densities(results):
 
 def test_one_snapshot_has_one_redshift_on_its_axis(results):
     today = results["predictions"].to_dataset().isel(redshift=[0])
-    ax = plot.line_intensities(today, ax=Figure())[0]
-    assert [label.get_text() for label in ax.get_xticklabels()] == ["0"]
+    (ax,) = plot.cosmic_densities(today, properties=["sfr"], ax=Figure())
+    assert [label.get_text() for label in ax.child_axes[0].get_xticklabels()] == ["0"]
+    assert plot.line_intensities(today, ax=Figure())[0].get_xticklabels()[0].get_text() == "[CII]"
     with pytest.raises(NotApplicableError, match="one redshift"):
         plot.sfr_density(today, ax=Figure())
 
@@ -197,3 +198,9 @@ def test_a_figure_without_values_is_refused(results):
     result = results["power_spectrum"].to_dataset()
     with pytest.raises(NotApplicableError, match="no value"):
         plot.sfr_power(result.assign(power=result["power"] * np.nan), ax=Figure())
+
+
+def test_median_histories_show_the_bin_that_is_asked_for(results):
+    (ax,) = plot.median_histories(results, log_masses=[10.2], ax=Figure())
+    stored = results["statistics"]["sfr"].sel(population="centrals", percentile=50)
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), stored.sel(stellar_mass_bin=1e10))
