@@ -273,12 +273,8 @@ def test_weighted_fits_stay_weighted(run_without_report, mock_store):
 def test_the_star_forming_cut_asks_for_a_cosmology_only_if_it_matters(run, tmp_path):
     galaxies = sfhdask.mock_catalog(3000, redshifts=1)["population"].to_dataset().compute()
     del galaxies.attrs["cosmology"]
-    store = stored(tmp_path / "c.zarr", population=galaxies)
-    asked = {"mixtures": {"selection": "star_forming_centrals"}}
     with pytest.raises(SfhdaskError, match="depends on the cosmology"):
-        run(store, steps="mixtures", options=asked)
-    with pytest.warns(sfhdask.SfhdaskWarning, match="depends on the cosmology"):
-        assert sfhdask.fit_mixtures(galaxies, **QUICK).attrs["selection"] == "centrals"
+        run(stored(tmp_path / "c.zarr", population=galaxies), steps="mixtures")
     galaxies["sfr"] = xr.where(
         galaxies["sfr"] > 1e-10 * galaxies["stellar_mass"], galaxies["sfr"], 0
     )

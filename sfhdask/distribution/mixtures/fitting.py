@@ -81,7 +81,8 @@ def fit_mixtures(
         mass, H2 (or else cold gas) mass, radius, gas metallicity and SFR, where present.
     selection, timescale
         A name or a ``Selection``, or None for every row; and the clock of its star-forming cut.
-        "auto" is star-forming centrals, as far as the catalogue can tell them from the rest.
+        "auto" is star-forming centrals. Of a table without halos or with only centrals, it is all
+        rows if the table cannot tell which form stars.
     sample
         The galaxies to select from, with the halos and volume that they are counted out of.
     like
@@ -141,7 +142,7 @@ def fit_mixtures(
         seed,
     )
 
-    mass = [] if np.array_equal(mass_edges, ANY_HALO) else ["host_halo_mass"]
+    mass = [] if np.array_equal(np.asarray(mass_edges), ANY_HALO) else ["host_halo_mass"]
     located = {name: column(galaxies, name) for name in [*mass, *selection.columns]}
     bins = yield from HaloBins.covering(located, mass_edges, redshift_edges)
     starts = None if start is None else packed_starts(start, bins.shape, len(chosen.names))
@@ -187,10 +188,11 @@ def _check_components(
 
 
 def _usual_selection(galaxies: xr.Dataset, has_halos: bool, timescale: Any) -> Passes[Selection]:
-    """Halo masses without a central flag stay an error, whose remedy is one option."""
+    """Only a plain table may do without the cut. Any other catalogue is asked for what it lacks."""
     role: Any = "centrals" if has_halos or "is_central" in galaxies.variables else None
     usual = Selection(role, star_forming=True)
-    if timescale or (role and "is_central" not in galaxies.variables):
+    is_plain_table = not has_halos or Description.from_attrs(galaxies.attrs).options.get("centrals")
+    if timescale or not is_plain_table:
         return usual
     if {"sfr", "stellar_mass"} <= set(galaxies.variables):
         try:
