@@ -107,7 +107,7 @@ def time_populate(model, box):
         cases = {
             "one snapshot": (halos, {"redshift": redshift}),
             "one snapshot, lazily": (halos.chunk(galaxy=2**18), {"redshift": redshift}),
-            "light cone": (halos, {"redshift": cone}),
+            "light cone": (halos, {"redshift": cone, "extrapolate": True}),
             "given stellar mass": (halos, {"redshift": redshift, "given": "stellar_mass"}),
         }
         for name, (data, options) in cases.items():

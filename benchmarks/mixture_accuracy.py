@@ -28,7 +28,7 @@ def main():
         for population, selection in cases:
             for count in 2, 3, 5:
                 fit = sfhdask.fit_mixtures(population, selection=selection, n_components=count)
-                for z, mass in np.argwhere(fit["n_rows"].values >= FEWEST_ROWS):
+                for z, mass in np.argwhere(fit["n_effective"].values >= FEWEST_ROWS):
                     rows = rows_in_bin(population, fit, z, mass)
                     theirs = peer(count).fit(rows)
                     gain = fit["log_likelihood"].values[z, mass] / len(rows) - theirs.score(rows)

@@ -91,14 +91,15 @@ def fifteen_bins():
 
 
 def rows_in_bin(population, fit, z, mass):
-    """The logarithms that were fitted."""
+    """The logarithms that were fitted, of the rows without zeros."""
     rule = RowRule.of(fit)
     at_z = np.flatnonzero((population["redshift"] == fit["redshift"].values[z]).values)
     galaxies = population.isel(galaxy=slice(at_z[0], at_z[-1] + 1)).compute()
     columns = {name: values.values for name, values in rule.columns(galaxies).items()}
     chunk = Chunk(columns, np.arange(galaxies.sizes["galaxy"]))
     placed = rule.place(chunk)
-    here = placed.is_fitted & (placed.redshift_index == z) & (placed.mass_index == mass)
+    here = placed.is_fitted & rule.has_values(chunk)
+    here &= (placed.redshift_index == z) & (placed.mass_index == mass)
     return np.array(rule.values(chunk, np.flatnonzero(here)), float).T
 
 

@@ -21,8 +21,8 @@ _FLAG = re.compile(
     re.VERBOSE,
 )
 _SWITCHES = {
-    *("allow_partial", "catalog_units", "centrals", "disrupted", "keep_flagged"),
-    *("light_cone", "main_only", "overwrite"),
+    *("allow_partial", "catalog_units", "centrals", "disrupted", "extrapolate"),
+    *("keep_flagged", "light_cone", "main_only", "overwrite"),
 }
 
 

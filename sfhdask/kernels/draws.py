@@ -1,5 +1,6 @@
 """Draw the number of a halo's satellites, and each galaxy from the mixture of its host's cell."""
 
+import functools
 import math
 
 import numpy as np
@@ -51,6 +52,7 @@ def _choose(
     first: int,
     count: int,
     known: np.ndarray,
+    n_known: int,
     row: int,
     uniform: float,
     odds: np.ndarray,
@@ -60,7 +62,7 @@ def _choose(
     for gate in range(count):
         at = np.uint64(first + gate)
         log_odds, term = load(gates, (at, 0, 0)), 1
-        for i in range(1, len(known)):
+        for i in range(1, n_known):
             deviate = load(gates, (at, term, 0))
             for j in range(i + 1):
                 deviate += load(gates, (at, term + 1 + j, 0)) * known[j, row]
@@ -68,7 +70,7 @@ def _choose(
         store(odds, gate * LANES, log_odds)
         likeliest = maximum(likeliest, log_odds)
     highest = np.float32(0)
-    if len(known) > 1:
+    if n_known > 1:
         store(odds, count * LANES, likeliest)
         highest = np.float32(-1e30)
         for lane in range(LANES):
@@ -89,41 +91,46 @@ def _choose(
     return (first + passed) * LANES + chosen
 
 
-@kernel
-def draw_galaxies(
-    gates: Float32_3D,
-    starts: Int64_1D,
-    members: Int64_1D,
-    shapes: Float32_3D,
-    limits: Float32_3D,
-    cells: Int64_1D,
-    known: Float32_2D,
-    noise: Float32_2D,
-    odds: OutFloat32_1D,
-    components: OutInt64_1D,
-    drawn: OutFloat32_2D,
-) -> None:
-    """Fill ``drawn`` (variable, row), given what is ``known`` of each row, its host's mass first.
+@functools.cache
+def galaxy_drawer(n_known: int, n_drawn: int) -> kernel:
+    """With these sizes fixed, its inner loops unroll."""
 
-    ``mocks/tables.py`` describes the first five. ``noise`` has two rows of uniform numbers and
-    then normal ones. ``odds`` is work space.
-    """
-    n_known, n_drawn = len(known), len(drawn)
-    for row in range(len(cells)):
-        cell = np.uint64(cells[row])
-        first, count = starts[cell], starts[cell + np.uint64(1)] - starts[cell]
-        lane = _choose(gates, first, count, known, row, noise[0, row], odds)
-        components[row] = members[np.uint64(lane)]
-    for row in range(len(cells)):
-        cell, k = np.uint64(cells[row]), np.uint64(components[row])
-        for start in range(0, n_drawn, LANES):
-            galaxy = load(shapes, (k, 0, start))
-            for j in range(n_known):
-                galaxy += load(shapes, (k, 1 + j, start)) * known[j, row]
-            for j in range(n_drawn):
-                galaxy += load(shapes, (k, 1 + n_known + j, start)) * noise[2 + j, row]
-            galaxy = maximum(galaxy, load(limits, (cell, 0, start)))
-            galaxy = minimum(galaxy, load(limits, (cell, 1, start)))
-            store(odds, start, galaxy + load(shapes, (k, 1 + n_known + n_drawn, start)))
-        for i in range(n_drawn):
-            drawn[i, row] = odds[i]
+    @kernel
+    def draw_galaxies(
+        gates: Float32_3D,
+        starts: Int64_1D,
+        members: Int64_1D,
+        shapes: Float32_3D,
+        limits: Float32_3D,
+        cells: Int64_1D,
+        known: Float32_2D,
+        noise: Float32_2D,
+        odds: OutFloat32_1D,
+        components: OutInt64_1D,
+        drawn: OutFloat32_2D,
+    ) -> None:
+        """Fill ``drawn`` (variable, row), given what is ``known`` of each row, host mass first.
+
+        ``mocks/tables.py`` describes the first five. ``noise`` has two rows of uniform numbers
+        and then normal ones. ``odds`` is work space.
+        """
+        for row in range(len(cells)):
+            cell = np.uint64(cells[row])
+            first, count = starts[cell], starts[cell + np.uint64(1)] - starts[cell]
+            lane = _choose(gates, first, count, known, n_known, row, noise[0, row], odds)
+            components[row] = members[np.uint64(lane)]
+        for row in range(len(cells)):
+            cell, k = np.uint64(cells[row]), np.uint64(components[row])
+            for start in range(0, n_drawn, LANES):
+                galaxy = load(shapes, (k, 0, start))
+                for j in range(n_known):
+                    galaxy += load(shapes, (k, 1 + j, start)) * known[j, row]
+                for j in range(n_drawn):
+                    galaxy += load(shapes, (k, 1 + n_known + j, start)) * noise[2 + j, row]
+                galaxy = maximum(galaxy, load(limits, (cell, 0, start)))
+                galaxy = minimum(galaxy, load(limits, (cell, 1, start)))
+                store(odds, start, galaxy + load(shapes, (k, 1 + n_known + n_drawn, start)))
+            for i in range(n_drawn):
+                drawn[i, row] = odds[i]
+
+    return draw_galaxies

@@ -107,7 +107,7 @@ class HaloWeights:
         )
         density = np.zeros(self._bins.shape)
         density[:, complete] = table.reshape(-1, *nodes.shape) @ _NODE_WEIGHTS * width / 2
-        first = complete.argmax()
+        first = int(complete.argmax())
         if first and self._n_halos is not None and self._description.sampling == "box":
             density[:, :first] = self._n_halos[:, :first] * self._per_halo(density, first)
         return density

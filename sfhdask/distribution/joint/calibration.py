@@ -6,13 +6,13 @@ remove those. The model stays a Gaussian mixture.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import ndtr
 
-from sfhdask.distribution.gaussians import LN10, Normals, ratio
+from sfhdask.distribution.gaussians import Normals, ratio
 from sfhdask.distribution.joint.census import VALUES
 from sfhdask.distribution.occupants.occupants import InBins
 from sfhdask.distribution.properties import State
@@ -22,7 +22,7 @@ _SLACK = 0.03  # the variance that a bin's count is allowed, over that of Poisso
 _SLACK_OF_SUMS = 0.1
 _CLOSE_ENOUGH = 0.005
 _LONGEST_STEP = 0.3
-_MOST_SHIFT = 0.3  # dex
+_NUDGE, _MOST_SHIFT = 1e-4, 1.0  # dex
 
 Fit = dict[str, np.ndarray]
 
@@ -118,8 +118,9 @@ def _targets(
             share = _quenched_share(pairs, quenched, (deviates[:, 1:] + deviates[:, :-1]) / 2)
             yield _Target(i, quenched.histogram[span], allowed, terms * share)
 
-        mean = normals.linear_moment(1, clip=True) * pairs.has(i)
-        terms = np.array([mean, LN10 * mean, LN10**2 * normals.sigma * mean])[..., None]
+        nudged = normals, normals.shifted(_NUDGE), replace(normals, sigma=normals.sigma + _NUDGE)
+        terms = np.array([n.linear_moment(1, clip=True) * pairs.has(i) for n in nudged])[..., None]
+        terms[1:] = (terms[1:] - terms[0]) / _NUDGE
         yield _Target(
             i, one.sums.sum(keepdims=True), _CLOSE_ENOUGH * one.sums.sum(keepdims=True), terms
         )

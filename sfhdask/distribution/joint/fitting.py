@@ -134,7 +134,7 @@ def fit_joint(
     if extent.unknown:
         attrs["no_halos"] = extent.unknown
     donors = yield from history_donors(galaxies, chosen.names, sample=sample, seed=seed)
-    return JOINT.dataset(result | dict(donors.variables), as_json(attrs))
+    return JOINT.dataset(result | {str(n): v for n, v in donors.variables.items()}, as_json(attrs))
 
 
 def _check(properties: Properties, halo_properties: Labels, seed: int) -> None:

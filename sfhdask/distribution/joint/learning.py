@@ -5,7 +5,7 @@ import numpy as np
 from sfhdask.distribution.gaussians import Gaussians, ratio
 from sfhdask.distribution.mixtures.patterns import fit_patterns
 
-_MASS_RIDGE = 0.02**2  # light halos have a few discrete masses, which would each take a component
+_MASS_RIDGE = 0.005**2  # light halos have a few discrete masses, which would each take a component
 _RARE_ROWS, _POWER = 100, 0.35
 _BALANCING_STEPS = 20
 _LEAST_IN_RANGE = 50

@@ -37,8 +37,8 @@ class Role:
         kinds = np.arange(Kind.SATELLITES, len(Kind)) if index else np.array([Kind.CENTRALS])
         own = filed[np.isin(filed.blocks["bin"], z * len(Kind) + kinds)]
         histograms = census["histograms"].get(z, np.zeros((0, len(ROLES))))[:, index]
-        sums = (census[name][z, index] for name in ("sums", "square_sums"))
-        return cls(z, index, own, *sums, histograms, n_halos[z])
+        sums, square_sums = (census[name][z, index] for name in ("sums", "square_sums"))
+        return cls(z, index, own, sums, square_sums, histograms, n_halos[z])
 
 
 def fit_role(

@@ -20,7 +20,7 @@ def gather(
     rule, size = training.rule, len(training.variables)
     cells, roles = Cells(rule.bins), sorted({role for _, role in fits})
     count, n_cells = max(len(fit["weights"]) for fit in fits.values()), len(cells.centres)
-    blanks = {
+    blanks: dict[str, np.ndarray] = {
         "weights": np.zeros(count),
         "means": np.zeros((count, size)),
         "covariances": np.tile(np.eye(size), (count, 1, 1)),

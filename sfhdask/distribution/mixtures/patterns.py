@@ -12,7 +12,7 @@ from sfhdask.distribution.properties import State, patterns
 _GROWTH = 0.9  # components, over the square root of the rows
 _FIRST_ROWS, _FIRST_STEPS, _LAST_STEPS = 2**13, 24, 24
 _TOLERANCE = 1e-3
-_RIDGE = 1e-4  # of each variable's variance
+_RIDGE = 1e-5  # of each variable's variance
 _BORROWED_ROWS, _BORROWED_WIDTH = 2, 0.3
 
 _Mixture = tuple[np.ndarray, np.ndarray, np.ndarray]

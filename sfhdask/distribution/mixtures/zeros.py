@@ -52,7 +52,7 @@ def with_zeros(
         return result
     size, shape = len(rule.properties.names), rule.bins.shape
     count = max(len(fit["weights"]) for fit in fits.values())
-    added = {
+    added: Columns = {
         "weights": np.zeros((*shape, count)),
         "means": np.zeros((*shape, count, size)),
         "covariances": np.tile(np.eye(size), (*shape, count, 1, 1)),

@@ -19,7 +19,7 @@ from sfhdask.distribution.joint.schema import HOST_MASS
 from sfhdask.distribution.mocks.sampler import POPULATED, Sampler
 from sfhdask.errors import SfhdaskError
 from sfhdask.store.location import PathLike
-from sfhdask.variables import GALAXY, Variable
+from sfhdask.variables import GALAXY
 
 _OPTIONAL = "is_central", "galaxy_id", *POSITIONS, *VELOCITIES
 _SOURCES = "vmax", "halo_vmax", "halo_spin"  # of halo properties
@@ -67,13 +67,8 @@ def one_row_per_halo(sampler: Sampler, halos: xr.Dataset) -> xr.Dataset:
     reads += {"is_central"}.intersection(halos)
     drawn = map_galaxies(sampler.one_each, {n: halos[n] for n in reads}, outputs, name="populate")
     kept = {str(name): values.data for name, values in halos.variables.items()}
-    known = sampler.properties
-    labels = zip(known.names, known.units, known.long_names, strict=True)
-    schema = POPULATED.extended(
-        *sampler.galaxy_schema.values(),
-        *(Variable(*label, dtype="float32") for label in labels),
-        *outputs.values(),
-    )
+    described = sampler.galaxy_schema, sampler.properties_schema, outputs
+    schema = POPULATED.extended(*(variable for part in described for variable in part.values()))
     return schema.dataset(kept | drawn)
 
 

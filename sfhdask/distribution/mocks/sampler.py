@@ -61,13 +61,17 @@ class Sampler:
         return type(self), tuple(getattr(self, item.name) for item in fields(self) if item.init)
 
     @property
+    def properties_schema(self) -> Schema:
+        labels = zip(
+            self.properties.names, self.properties.units, self.properties.long_names, strict=True
+        )
+        return Schema(*(Variable(name, units, words, dtype="f4") for name, units, words in labels))
+
+    @property
     def drawn(self) -> Schema:
         """The properties and luminosities."""
-        labels = zip(
-            *[getattr(self.properties, n) for n in ("names", "units", "long_names")], strict=True
-        )
         return Schema(
-            *(Variable(*label, dtype="float32") for label in labels if label[0] not in self.given),
+            *(one for one in self.properties_schema.values() if one.name not in self.given),
             *(
                 Variable(f"luminosity_{line.name}", "Lsun", f"{line.name} luminosity", dtype="f4")
                 for line in self.lines

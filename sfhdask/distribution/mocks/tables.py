@@ -13,10 +13,10 @@ import numpy as np
 from sfhdask.distribution.gaussians import ZERO
 from sfhdask.distribution.occupants.occupants import Occupants
 from sfhdask.distribution.properties import State
-from sfhdask.kernels.draws import draw_galaxies
+from sfhdask.kernels.draws import galaxy_drawer
 from sfhdask.kernels.simd import LANES
 
-_NEGLIGIBLE, _NEGLIGIBLE_IF_GIVEN = 1e-5, 1e-12
+_NEGLIGIBLE, _NEGLIGIBLE_IF_GIVEN = 3e-5, 1e-12
 _MARKS = np.array([0, -np.inf, np.nan])  # for each State
 
 
@@ -53,9 +53,11 @@ class Tables:
         components = np.empty(len(cells), np.int64)
         size = max((np.diff(self._starts).max() + 1) * LANES, self._shapes.shape[-1])
         tables = self._gates, self._starts, self._members, self._shapes, self._limits
-        draw_galaxies(*tables, cells, known, noise, np.zeros(size, np.float32), components, drawn)
+        draw = galaxy_drawer(len(known), self._n_drawn)
+        draw(*tables, cells, known, noise, np.zeros(size, np.float32), components, drawn)
         if beyond is not None:
-            drawn += self._slopes[cells].T * beyond
+            outside = np.flatnonzero(beyond)
+            drawn[:, outside] += self._slopes[cells[outside]].T * beyond[outside]
         return drawn, components
 
     def suit(self, components: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -148,8 +148,8 @@ class CGPD:
         >>> model.selection
         'all galaxies'
         """
-        chosen = {"properties": properties, "halo_properties": halo_properties or ()}
-        return cls(fit_joint(population, sample=sample, **chosen, **options))
+        options |= {"properties": properties, "halo_properties": halo_properties or ()}
+        return cls(fit_joint(population, sample=sample, **options))
 
     @property
     def redshifts(self) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from sfhdask.compute.bins import checked_edges
 from sfhdask.distribution.gaussians import ratio
 from sfhdask.distribution.halos.mass_function import MassFunction
 from sfhdask.distribution.model import labels
@@ -137,7 +138,7 @@ def binned_distribution(
         model.components,
         _counting(model, mass_function, per_halo, normalized),
     )
-    edges = labels.checked_values(components, name, labels.log_edges(edges))
+    edges = labels.checked_values(components, name, checked_edges(edges, most=10**5))
     counts = components.normals(name).count_between(components.counts, edges, clip=False)
     return weighting.label(
         "distribution",

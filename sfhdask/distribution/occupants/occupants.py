@@ -139,7 +139,10 @@ def blend(parts: Sequence[Occupants], weights: np.ndarray) -> Occupants:
         shares=np.hstack(
             [p.shares * share[:, None] for p, share in zip(parts, shares, strict=True)]
         ),
-        **{name: joined(name) for name in ("intercepts", "slopes", "covariances", "states")},
+        intercepts=joined("intercepts"),
+        slopes=joined("slopes"),
+        covariances=joined("covariances"),
+        states=joined("states"),
         low=np.where(has_some, [part.low for part in parts], 1e30).min(axis=0),
         high=np.where(has_some, [part.high for part in parts], -1e30).max(axis=0),
         occupancy=np.sum(weights * [part.occupancy for part in parts], axis=0),

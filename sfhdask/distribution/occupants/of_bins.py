@@ -51,7 +51,11 @@ def _smoothed(components: Components, z: int) -> Occupants:
         np.indices(counts.shape)[1],
     )
     weights, deciles = binned.quantiles()
-    trends = np.median(local_lines(log_mass, log_mass, weights, deciles)[1], axis=-1)
+    climb = np.zeros(weights.shape)
+    for i, is_filled in enumerate(weights.T > 0):
+        steps = np.median(np.diff(deciles[is_filled, i], axis=0), axis=-1)
+        climb[np.flatnonzero(is_filled)[1:], i] = steps.cumsum()
+    trends = local_lines(log_mass, log_mass, weights, climb)[1]
 
     bins, used = np.nonzero(counts) if counts.any() else (np.zeros(1, int),) * 2
     is_present = has[bins, used]

@@ -101,9 +101,9 @@ class Snapshots:
                 replace(one, n_galaxies=shared).in_bins(self.bins.mass_edges).quantiles()
                 for one in pair
             )
-            typical = np.median(after - before, axis=-1, keepdims=True)
+            typical = np.median(after - before, axis=-1)
             level, _ = local_lines(pair[0].masses, centres, np.minimum(counts, others), typical)
-            shifts.append(level[..., 0])
+            shifts.append(level)
         return shifts
 
 

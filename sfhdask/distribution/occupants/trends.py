@@ -13,7 +13,7 @@ def local_lines(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The level and the slope at each mass, by local linear regression.
 
-    ``counts`` is on (bin, variable), and ``values`` and the results have one more axis.
+    ``counts`` and ``values`` are on (bin, variable), and the results on (mass, variable).
     """
     steps = np.diff(masses[counts.any(axis=1)])
     width = _WIDTH * np.median(steps) if len(steps) else 1.0
@@ -25,6 +25,6 @@ def local_lines(
     centre = np.sum(shares * offsets, axis=1, keepdims=True)
     # The small addition flattens the slope where one bin stands alone.
     spread = np.sum(weights * (offsets - centre) ** 2, axis=1, keepdims=True) + 1e-2
-    slopes = np.einsum("abv,bvq->avq", weights * (offsets - centre) / spread, values)
-    level = np.einsum("abv,bvq->avq", shares, values)
-    return level - slopes * centre[:, 0, :, None].clip(-width, width), slopes
+    slopes = np.einsum("abv,bv->av", weights * (offsets - centre) / spread, values)
+    level = np.einsum("abv,bv->av", shares, values)
+    return level - slopes * centre[:, 0].clip(-width, width), slopes

@@ -92,7 +92,7 @@ class Measurement:
         """One population's sums and the whole catalogue's, with redshift as their second axis."""
         rule, none = self._rules[population], np.zeros(0, int)
         empty = _Rows(0, dict.fromkeys(rule.properties.names, 1.0 * none), none, none, none, none)
-        stacked = {}
+        stacked: Sums = {}
         blanks = {population: self._sums(rule, empty), _EVERYONE: {"whole": _totals(rule, empty)}}
         for key, blank in blanks.items():
             rows = [sums.get((key, z), blank) for z in range(len(self.scale))]
@@ -145,7 +145,7 @@ class Measurement:
         pairs = ((cells[0] + 1) * (VALUE_BINS + 1) + cell + 1 for cell in cells)
         joint = np.array([np.bincount(p, rows.scaled, (VALUE_BINS + 1) ** 2) for p in pairs])
         is_complete, is_hosted = has.all(axis=0), rows.mass_bins >= 0
-        complete = np.array([np.ones(len(is_complete)), *values]).compress(is_complete, axis=1)
+        complete = np.array([np.ones(len(rows.weights)), *values]).compress(is_complete, axis=1)
         related = [rows.powers(v, cells[0], VALUE_BINS, rows.scaled) for v in values[1:]]
         counted = (_counted(rule, name, v) for name, v in rows.columns.items())
         whole_box = {
