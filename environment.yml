@@ -7,6 +7,7 @@ dependencies:
   - python>=3.12
   - astropy-base>=6.1
   - bokeh>=3.1
+  - contourpy>=1.2
   - cryptography>=42
   - dask>=2025.7
   - dask-jobqueue>=0.9
@@ -15,11 +16,13 @@ dependencies:
   - h5py>=3.11
   - jinja2>=3.1
   - lazy-loader>=0.4
+  - markupsafe>=2
   - matplotlib-base>=3.9
   - numba>=0.61
   - numcodecs>=0.14
   - numpy>=2.0
   - pandas>=2.2
+  - pillow>=10
   - platformdirs>=4
   - psutil>=5.9
   - pyarrow>=17
