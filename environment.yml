@@ -4,41 +4,41 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.12
-  - astropy-base>=6.1
-  - bokeh>=3.1
-  - contourpy>=1.2
-  - cryptography>=42
-  - dask>=2025.7
+  - python>=3.14
+  - astropy-base>=7.2
+  - bokeh>=3.10
+  - contourpy>=1.4
+  - cryptography>=50
+  - dask>=2026.1
   - dask-jobqueue>=0.9
-  - fsspec>=2025.3
-  - google-crc32c>=1.7.1
-  - h5py>=3.11
-  - jinja2>=3.1
-  - lazy-loader>=0.4
-  - markupsafe>=2
-  - matplotlib-base>=3.9
-  - numba>=0.61
-  - numcodecs>=0.14
-  - numpy>=2.0
-  - pandas>=2.2
-  - pillow>=10
-  - platformdirs>=4
-  - psutil>=5.9
-  - pyarrow>=17
-  - pydantic>=2.8
-  - rich>=13
-  - scikit-learn>=1.5
-  - scipy>=1.13
-  - threadpoolctl>=3.5
-  - typer>=0.16
-  - xarray>=2025.7
-  - zarr>=3.1.6
+  - fsspec>=2026.9
+  - google-crc32c>=1.8
+  - h5py>=3.16
+  - jinja2>=3.1.6
+  - lazy-loader>=0.6
+  - markupsafe>=3.0
+  - matplotlib-base>=3.11
+  - numba>=0.65
+  - numcodecs>=0.16.5
+  - numpy>=2.4
+  - pandas>=3.0
+  - pillow>=12.3
+  - platformdirs>=4.13
+  - psutil>=7.2
+  - pyarrow>=24
+  - pydantic>=2.13
+  - rich>=15
+  - scikit-learn>=1.9
+  - scipy>=1.18
+  - threadpoolctl>=3.7
+  - typer>=0.27
+  - xarray>=2026.9
+  - zarr>=3.3
   # JupyterLab, with Dask's dashboard in its side panel
-  - jupyterlab>=4
+  - jupyterlab>=4.6
   - dask-labextension>=7
   - jupyter-server-proxy>=4
   - pip
   - pip:
-      - colossus>=1.3.6
+      - colossus>=1.4.2
       - --editable .

@@ -7,7 +7,7 @@ and makes the parameter a key of the step's table in a job file.
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, ParamSpec, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
 import numpy as np
 from pydantic import (
@@ -23,12 +23,10 @@ from pydantic import (
 
 from sfhdask.errors import SfhdaskError, check_known, suggest
 
-Arguments = ParamSpec("Arguments")
-Model = TypeVar("Model", bound=BaseModel)
-Value = TypeVar("Value")
+_Value = TypeVar("_Value")
 
 _MARK = "an option"
-Option = Annotated[Value, _MARK]
+Option = Annotated[_Value, _MARK]  # no `type` statement, which would hide the mark
 
 
 class Options(BaseModel):
@@ -94,7 +92,9 @@ def options_model(name: str, declared: Mapping[str, Any]) -> type[Options]:
     return create_model(name, __base__=Options, **fields)
 
 
-def checking_options(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+def checking_options[**Arguments, Value](
+    function: Callable[Arguments, Value],
+) -> Callable[Arguments, Value]:
     """Check and convert the options of each call."""
     declared, parameters = declared_options(function), inspect.signature(function).parameters
     is_closed = all(p.kind != p.VAR_KEYWORD for p in parameters.values())
@@ -112,7 +112,7 @@ def checking_options(function: Callable[Arguments, Value]) -> Callable[Arguments
     return checked
 
 
-def validated(
+def validated[Model: BaseModel](
     model: type[Model], table: Any, *, within: tuple[str, ...] = (), context: Any = None
 ) -> Model:
     """A table as a model. ``within`` is where the table stands in a file."""

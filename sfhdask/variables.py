@@ -67,7 +67,7 @@ class Schema(Mapping[str, Variable]):
     def __len__(self) -> int:
         return len(self._variables)
 
-    def extended(self, *variables: Variable) -> "Schema":
+    def extended(self, *variables: Variable) -> Schema:
         return Schema(*self.values(), *variables)
 
     def dataset(

@@ -38,7 +38,7 @@ class Blocks:
     suits_totals: bool = True
 
     @classmethod
-    def of(cls, sample: Sample, *, for_totals: bool = False) -> Passes["Blocks"]:
+    def of(cls, sample: Sample, *, for_totals: bool = False) -> Passes[Blocks]:
         """Equal parts of the box, which cost no pass, or else regions with equally many halos.
 
         The latter hide how counts vary, so ``for_totals``, such as a density, takes halos instead.
@@ -48,7 +48,7 @@ class Blocks:
         return sample.learned[cls, for_totals]
 
     @classmethod
-    def _placed(cls, sample: Sample, for_totals: bool) -> Passes["Blocks"]:
+    def _placed(cls, sample: Sample, for_totals: bool) -> Passes[Blocks]:
         galaxies = sample.galaxies
         halos = cls(by_host="host_id" in galaxies.variables)
         if not all(name in galaxies.variables for name in POSITIONS):

@@ -135,7 +135,7 @@ class _Parser:
         source = _AT_REDSHIFT.sub(r"(z=\1)", source)  # which Python can parse
         try:
             tree = ast.parse(source, mode="eval").body
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
+        except SyntaxError, ValueError, RecursionError, MemoryError:
             raise _refusal(text, "it is not a whole expression (equality is ==)") from None
         self.evaluate = self._condition(tree, 0)
         if not self.columns:
@@ -214,7 +214,9 @@ class _Parser:
 
         def comparison(columns: Mapping[str, np.ndarray]) -> Any:
             values = [side(columns) for side in sides]
-            return functools.reduce(np.logical_and, map(operator.call, tests, values, values[1:]))
+            return functools.reduce(
+                np.logical_and, map(operator.call, tests, values, values[1:], strict=False)
+            )
 
         return comparison
 

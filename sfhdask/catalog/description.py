@@ -42,7 +42,7 @@ class Description:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
     @classmethod
-    def from_attrs(cls, attrs: Mapping[Any, Any]) -> "Description":
+    def from_attrs(cls, attrs: Mapping[Any, Any]) -> Description:
         """Read the attributes of a catalogue or of results. A bare dataset needs none."""
         known = {item.name: attrs[item.name] for item in fields(cls) if item.name in attrs}
         if isinstance(known.get("cosmology"), Mapping):

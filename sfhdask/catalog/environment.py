@@ -86,7 +86,7 @@ class _Survey:
     highest: float
 
     @classmethod
-    def of(cls, chunk: Chunk) -> "_Survey":
+    def of(cls, chunk: Chunk) -> _Survey:
         hosts = _hosts(chunk)
         rows, redshift = RowCounts.of(hosts["redshift"]), hosts["redshift"].astype(np.float32)
         mass = {
@@ -96,7 +96,7 @@ class _Survey:
         highest = max(hosts[name].astype(float).max(initial=-np.inf) for name in POSITIONS)
         return cls(rows, mass, lowest, highest)
 
-    def __add__(self, other: "_Survey") -> "_Survey":
+    def __add__(self, other: _Survey) -> _Survey:
         rows = self.rows + other.rows
         return _Survey(
             rows,
@@ -115,7 +115,7 @@ class _Tiling:
     is_light_cone: bool
 
     @classmethod
-    def of(cls, survey: _Survey, halos: xr.Dataset) -> "_Tiling":
+    def of(cls, survey: _Survey, halos: xr.Dataset) -> _Tiling:
         side = Description.from_attrs(halos.attrs).box_size
         is_light_cone = survey.rows.by_redshift is None
         _warn_of_missing_halos(survey, halos)
@@ -207,7 +207,7 @@ class _Folder:
         self.scratch = Scratch.create(f"{locate(parent)}/sfhdask-environment-{uuid.uuid4().hex}")
         weakref.finalize(self, _remove, self.scratch)
 
-    def __deepcopy__(self, memo: Any) -> "_Folder":
+    def __deepcopy__(self, memo: Any) -> _Folder:
         return self
 
     def write(self, name: str, parts: list[Columns]) -> Piece:

@@ -39,7 +39,7 @@ class HaloCounts:
     by_redshift: dict[float, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, redshift: Any, mass: np.ndarray, weight: np.ndarray | None = None) -> "HaloCounts":
+    def of(cls, redshift: Any, mass: np.ndarray, weight: np.ndarray | None = None) -> HaloCounts:
         """Count halos, given one row for each. Those without a positive mass are left out."""
         bins = fine_bin(mass)
         counted = bins >= 0
@@ -52,7 +52,7 @@ class HaloCounts:
         )
         return cls(dict(zip(redshifts.tolist(), counts.reshape(-1, _BINS), strict=True)))
 
-    def __add__(self, other: "HaloCounts") -> "HaloCounts":
+    def __add__(self, other: HaloCounts) -> HaloCounts:
         return HaloCounts(add(self.by_redshift, other.by_redshift))
 
     def in_bins(self, redshift: float, mass_edges: np.ndarray) -> np.ndarray:
@@ -79,7 +79,7 @@ class HaloCounts:
         return {"halo_counts": {"bins_per_dex": BINS_PER_DEX, "snapshots": entries}}
 
     @classmethod
-    def from_attrs(cls, attrs: Mapping[Any, Any]) -> "HaloCounts | None":
+    def from_attrs(cls, attrs: Mapping[Any, Any]) -> HaloCounts | None:
         if "halo_counts" not in attrs:
             return None
         by_redshift = {}

@@ -25,7 +25,7 @@ class PeakLimits:
     time: np.ndarray
 
     @classmethod
-    def of(cls, *datasets: xr.Dataset) -> "PeakLimits":
+    def of(cls, *datasets: xr.Dataset) -> PeakLimits:
         """Of the first of some histories or fits that knows its steps, or else of the finest."""
         known = (dataset.get("time", dataset.attrs.get("time")) for dataset in datasets)
         finest = np.linspace(EARLIEST_PEAK, PRESENT, 10_000)

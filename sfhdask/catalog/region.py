@@ -68,7 +68,7 @@ class Region:
         return {_COORDINATE + digest(self.limits): json.dumps(self.limits)}
 
     @classmethod
-    def of_mask(cls, mask: Any) -> "Region | None":
+    def of_mask(cls, mask: Any) -> Region | None:
         """What all the regions that went into a mask have in common."""
         limits: Limits = {}
         for name, text in getattr(mask, "coords", {}).items():

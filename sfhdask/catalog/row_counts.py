@@ -20,7 +20,7 @@ class RowCounts:
     by_redshift: dict[float, int] | None = field(default_factory=dict)
 
     @classmethod
-    def of(cls, redshift: np.ndarray) -> "RowCounts":
+    def of(cls, redshift: np.ndarray) -> RowCounts:
         redshift = np.asarray(redshift)
         if len(redshift) and redshift.min() == redshift.max():  # most chunks hold one snapshot
             return cls(len(redshift), {_key(redshift[0]): len(redshift)})
@@ -33,16 +33,16 @@ class RowCounts:
         return cls(len(redshift), dict(listed))
 
     @classmethod
-    def listing(cls, by_redshift: Mapping[float, int]) -> "RowCounts":
+    def listing(cls, by_redshift: Mapping[float, int]) -> RowCounts:
         return cls(sum(by_redshift.values()), {_key(z): rows for z, rows in by_redshift.items()})
 
-    def __add__(self, other: "RowCounts") -> "RowCounts":
+    def __add__(self, other: RowCounts) -> RowCounts:
         if self.by_redshift is None or other.by_redshift is None:
             return RowCounts(self.total + other.total, None)
         both = add(self.by_redshift, other.by_redshift)
         return RowCounts(self.total + other.total, both if len(both) <= _MOST_REDSHIFTS else None)
 
-    def are_whole_snapshots_of(self, written: "RowCounts") -> bool:
+    def are_whole_snapshots_of(self, written: RowCounts) -> bool:
         if not self.by_redshift or written.by_redshift is None:
             return False
         return self.by_redshift.items() <= written.by_redshift.items()
@@ -56,7 +56,7 @@ class RowCounts:
         return {"row_counts": {"total": self.total, "by_redshift": listed}}
 
     @classmethod
-    def from_attrs(cls, attrs: Mapping[Any, Any]) -> "RowCounts | None":
+    def from_attrs(cls, attrs: Mapping[Any, Any]) -> RowCounts | None:
         if "row_counts" not in attrs:
             return None
         total, listed = attrs["row_counts"]["total"], attrs["row_counts"]["by_redshift"]

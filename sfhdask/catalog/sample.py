@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -20,7 +20,7 @@ from sfhdask.compute.reduction import Chunk, Reduction, Rows, add
 from sfhdask.errors import SfhdaskError
 from sfhdask.variables import GALAXY
 
-SampleLike: TypeAlias = "xr.DataArray | np.ndarray | Selection | Sample | None"
+type SampleLike = xr.DataArray | np.ndarray | Selection | Sample | None
 """What ``sample=`` takes: a boolean mask, such as ``select_sample`` makes, or a ``Selection``."""
 
 ALL = "all galaxies"
@@ -63,7 +63,7 @@ class Sample(Rows):
     """What one analysis found out about it, to save the next a pass."""
 
     @classmethod
-    def of(cls, galaxies: xr.Dataset, given: SampleLike) -> Passes["Sample"]:
+    def of(cls, galaxies: xr.Dataset, given: SampleLike) -> Passes[Sample]:
         """The sample that an analysis was given, with these galaxies' weights."""
         if isinstance(given, Sample):
             return given
@@ -89,7 +89,7 @@ class Sample(Rows):
             is_drawn=is_drawn,
         )
 
-    def narrowed(self, mask: xr.Variable) -> "Sample":
+    def narrowed(self, mask: xr.Variable) -> Sample:
         """Those of its galaxies that a mask marks, with the same extent and the same blocks."""
         own = getattr(self.mask, "variable", self.mask)
         narrowed = replace(self, mask=mask if own is None else mask & own)
@@ -146,7 +146,7 @@ class _Census:
     highest: float
 
     @classmethod
-    def of(cls, chunk: Chunk) -> "_Census":
+    def of(cls, chunk: Chunk) -> _Census:
         counts = [HaloCounts(), HaloCounts()]
         if "is_central" in chunk and "host_halo_mass" in chunk:
             is_central = chunk["is_central"] != 0
@@ -157,7 +157,7 @@ class _Census:
         ends = np.nanmin(positions, initial=np.inf), np.nanmax(positions, initial=-np.inf)
         return cls(counts[0], counts[1], n_astray, *ends)
 
-    def __add__(self, other: "_Census") -> "_Census":
+    def __add__(self, other: _Census) -> _Census:
         return _Census(
             self.everywhere + other.everywhere,
             self.inside + other.inside,

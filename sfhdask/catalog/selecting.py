@@ -150,7 +150,7 @@ class _Sampler:
     seed: int
 
     @classmethod
-    def of(cls, spec: SampleSpec, seed: int = 0) -> "_Sampler":
+    def of(cls, spec: SampleSpec, seed: int = 0) -> _Sampler:
         preset = RECIPES[spec.recipe] if spec.recipe else {}
         cuts = tuple(Cut(text) for text in (preset.get("where"), spec.where) if text is not None)
         size, even_in, log_range = (

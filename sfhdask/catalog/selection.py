@@ -65,7 +65,7 @@ class Selection:
             raise SfhdaskError(f"timescale is {self.timescale!r}. Choose 'hubble' or 'age'.")
 
     @classmethod
-    def named(cls, name: str | None) -> "Selection":
+    def named(cls, name: str | None) -> Selection:
         """A selection from its name, or of every row from None."""
         if not isinstance(name, str | None):
             raise SfhdaskError("selection must be a name or None. Pass a mask as sample=.")
@@ -74,7 +74,7 @@ class Selection:
             raise SfhdaskError(f"There is no selection {name!r}. {suggest(key, _NAMED)}")
         return cls(**_NAMED[key])
 
-    def settled(self, galaxies: xr.Dataset) -> Passes["Selection"]:
+    def settled(self, galaxies: xr.Dataset) -> Passes[Selection]:
         """With the dataset's cosmology. It may lack one only if no galaxy's fate depends on it."""
         if self.cosmology or not self.star_forming:
             return self
@@ -133,7 +133,7 @@ class Selection:
         return {"selection": self.label, "selection_rule": asdict(self)}
 
     @classmethod
-    def from_attrs(cls, attrs: Mapping[Any, Any]) -> "Selection":
+    def from_attrs(cls, attrs: Mapping[Any, Any]) -> Selection:
         rule = attrs["selection_rule"]
         return cls(**rule | {"cosmology": rule["cosmology"] and Cosmology(**rule["cosmology"])})
 

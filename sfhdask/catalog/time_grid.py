@@ -41,13 +41,13 @@ class TimeGrid:
             )
 
     @classmethod
-    def from_times(cls, time: Any, dt: Any = None) -> "TimeGrid":
+    def from_times(cls, time: Any, dt: Any = None) -> TimeGrid:
         """Without ``dt``, steps run back to the previous time, and the first to t = 0."""
         time = np.asarray(time, np.float64)
         return cls(time, np.diff(time, prepend=0) if dt is None else np.asarray(dt, np.float64))
 
     @classmethod
-    def of(cls, histories: xr.Dataset) -> "TimeGrid":
+    def of(cls, histories: xr.Dataset) -> TimeGrid:
         require(histories, ["time"], "A history")
         return cls.from_times(histories["time"], histories.get("dt"))
 

@@ -21,14 +21,14 @@ class BlockMoments:
     n_rows: np.ndarray
 
     @classmethod
-    def of(cls, rows: np.ndarray, weights: np.ndarray | None, blocks: np.ndarray) -> "BlockMoments":
+    def of(cls, rows: np.ndarray, weights: np.ndarray | None, blocks: np.ndarray) -> BlockMoments:
         """Of a (row, column) array, at float32 precision. Block -1 is left out."""
         return cls.of_groups(rows, weights, blocks, 1)[0]
 
     @classmethod
     def of_groups(
         cls, rows: np.ndarray, weights: np.ndarray | None, cells: np.ndarray, n_groups: int
-    ) -> list["BlockMoments"]:
+    ) -> list[BlockMoments]:
         """A row's cell is its group times ``N_BLOCKS``, plus its block."""
         size, width = n_groups * N_BLOCKS, rows.shape[1]
         counts, mean = np.zeros((2, size)), np.zeros((size, width))
@@ -42,7 +42,7 @@ class BlockMoments:
         groups = (slice(start, start + N_BLOCKS) for start in range(0, size, N_BLOCKS))
         return [cls(counts[0, own], mean[own], scatter[own], counts[1, own]) for own in groups]
 
-    def __add__(self, other: "BlockMoments") -> "BlockMoments":
+    def __add__(self, other: BlockMoments) -> BlockMoments:
         count, shift = self.count + other.count, other.mean - self.mean
         share = other.count / np.where(count > 0, count, 1)
         scatter = _outer(shift, self.count * share)
@@ -52,11 +52,11 @@ class BlockMoments:
             count, self.mean + shift * share[:, None], scatter, self.n_rows + other.n_rows
         )
 
-    def columns(self, at: Sequence[int]) -> "BlockMoments":
+    def columns(self, at: Sequence[int]) -> BlockMoments:
         scatter = self.scatter[:, at][:, :, at]
         return BlockMoments(self.count, self.mean[:, at], scatter, self.n_rows)
 
-    def along(self, axes: np.ndarray, origin: np.ndarray) -> "BlockMoments":
+    def along(self, axes: np.ndarray, origin: np.ndarray) -> BlockMoments:
         """Of the rows' coefficients on these axes, which are rows too."""
         mean, scatter = (self.mean - origin) @ axes.T, axes @ self.scatter @ axes.T
         return BlockMoments(self.count, mean, scatter, self.n_rows)

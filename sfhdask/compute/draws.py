@@ -58,14 +58,14 @@ class Draw:
     @classmethod
     def of(
         cls, chunk: Chunk, size: int, seed: int, stream: int, *, among: np.ndarray | None = None
-    ) -> "Draw":
+    ) -> Draw:
         """Draw from the positions ``among``, by default the sample's. No other row is copied."""
         among = chunk.chosen if among is None else among
         priority = uniform(seed, chunk.rows[among], stream)
         kept = _lowest(priority, size)
         return cls(size, priority[kept], chunk.take(among[kept]))
 
-    def __add__(self, other: "Draw") -> "Draw":
+    def __add__(self, other: Draw) -> Draw:
         first, second = self.galaxies, other.galaxies
         both = Chunk(
             {name: np.concatenate([values, second[name]]) for name, values in first.items()},

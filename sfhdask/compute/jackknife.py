@@ -76,7 +76,7 @@ def leaving_each_out(parts: Sequence[Any]) -> list[Any]:
     """For partial results that can be added but not subtracted, the sum of all but each."""
     before = list(itertools.accumulate(parts[:-1], operator.add))
     after = list(itertools.accumulate(parts[:0:-1], operator.add))[::-1]
-    return [after[0], *map(operator.add, before[:-1], after[1:]), before[-1]]
+    return [after[0], *map(operator.add, before[:-1], after[1:], strict=True), before[-1]]
 
 
 def spread_of(replicates: Sequence[Any] | np.ndarray, counts: np.ndarray | None = None) -> Any:

@@ -20,7 +20,7 @@ class Moments:
     n_rows: int
 
     @classmethod
-    def of(cls, rows: np.ndarray, weights: np.ndarray | None = None) -> "Moments":
+    def of(cls, rows: np.ndarray, weights: np.ndarray | None = None) -> Moments:
         """Moments of a (row, column) array."""
         count = len(rows) if weights is None else float(weights.sum(dtype=np.float64))
         if count == 0:
@@ -32,7 +32,7 @@ class Moments:
             centred *= np.sqrt(weights, dtype=np.float64)[:, None]
         return cls(count, mean, centred.T @ centred, len(rows))
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         if not (self.count and other.count):
             return self if self.count else other
         count = self.count + other.count

@@ -11,7 +11,7 @@ import inspect
 import uuid
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, get_args
+from typing import Any, Protocol, cast, get_args
 
 import dask
 from dask.delayed import Delayed
@@ -27,12 +27,7 @@ from sfhdask.compute.progress import current_client, showing_progress
 from sfhdask.errors import SfhdaskError
 from sfhdask.options import checking_options
 
-Key = TypeVar("Key")
-Result = TypeVar("Result")
-Result_co = TypeVar("Result_co", covariant=True)
-Arguments = ParamSpec("Arguments")
-
-Passes = Generator[Any, Any, Result]
+type Passes[Result] = Generator[Any, Any, Result]
 
 
 class LostClusterError(SfhdaskError):
@@ -48,7 +43,7 @@ def compute(work: Any) -> Any:
     return finish(one_pass(work))
 
 
-def finish(passes: Passes[Result]) -> Result:
+def finish[Result](passes: Passes[Result]) -> Result:
     """Run an analysis to its end, showing progress if that takes a while."""
     answer = None
     with interruptible(), showing_progress() as progress:
@@ -100,7 +95,7 @@ def _explaining_lost_machines() -> Iterator[None]:
         ) from None
 
 
-def together(analyses: Mapping[Key, Passes[Any]]) -> Passes[dict[Key, Any]]:
+def together[Key](analyses: Mapping[Key, Passes[Any]]) -> Passes[dict[Key, Any]]:
     """Advance several analyses in step, so that each pass holds the next work of them all."""
     results: dict[Key, Any] = {}
     answers: dict[Key, Any] = dict.fromkeys(analyses)
@@ -116,15 +111,17 @@ def together(analyses: Mapping[Key, Passes[Any]]) -> Passes[dict[Key, Any]]:
         answers = dict(zip(work, (yield list(work.values())), strict=True))
 
 
-class Analysis(Protocol, Generic[Arguments, Result_co]):
+class Analysis[**Arguments, Result](Protocol):
     """A plain function to its users, whose ``passes`` is the generator behind it."""
 
-    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result_co: ...
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result: ...
 
-    def passes(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Passes[Result_co]: ...
+    def passes(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Passes[Result]: ...
 
 
-def in_passes(generator: Callable[Arguments, Passes[Result]]) -> Analysis[Arguments, Result]:
+def in_passes[**Arguments, Result](
+    generator: Callable[Arguments, Passes[Result]],
+) -> Analysis[Arguments, Result]:
     """Make a public function of an analysis, which also checks its ``Option`` parameters."""
     passes = checking_options(generator)
 

@@ -33,7 +33,7 @@ class Ladder:
     """The weight that counts as one galaxy, as in ``moments.weighted_quantile``."""
 
     @classmethod
-    def of_values(cls, values: np.ndarray, weights: np.ndarray | None) -> "Ladder":
+    def of_values(cls, values: np.ndarray, weights: np.ndarray | None) -> Ladder:
         """A level for each of some (galaxy, column) values."""
         columns = values.T.copy()
         if weights is None:
@@ -88,7 +88,7 @@ class Counts:
     extremes: np.ndarray
     unit: float
 
-    def __add__(self, other: "Counts") -> "Counts":
+    def __add__(self, other: Counts) -> Counts:
         (least, greatest, n_values), others = self.extremes.T, other.extremes.T
         extremes = np.fmin(least, others[0]), np.fmax(greatest, others[1]), n_values + others[2]
         return Counts(
@@ -133,7 +133,7 @@ class Windows:
     """Those that the windows are for, if not all."""
 
     @classmethod
-    def between(cls, starts: np.ndarray, ends: np.ndarray, bits: int, dtype: np.dtype) -> "Windows":
+    def between(cls, starts: np.ndarray, ends: np.ndarray, bits: int, dtype: np.dtype) -> Windows:
         """For values of this type. An end that is not finite is moved to the other."""
         ends = np.where(np.isfinite(ends), ends, np.where(np.isfinite(starts), starts, 0))
         starts = np.where(np.isfinite(starts), np.minimum(starts, ends), ends)

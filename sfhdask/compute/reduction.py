@@ -66,13 +66,13 @@ class Chunk(dict[str, np.ndarray]):
     def weights_at(self, positions: np.ndarray) -> np.ndarray | None:
         return None if self.weights is None else self.weights[positions]
 
-    def select(self, mask: np.ndarray) -> "Chunk":
+    def select(self, mask: np.ndarray) -> Chunk:
         """Some rows, which are then the whole sample."""
         return (
             Chunk(self, self.rows, self.weights) if mask.all() else self.take(np.flatnonzero(mask))
         )
 
-    def take(self, positions: np.ndarray) -> "Chunk":
+    def take(self, positions: np.ndarray) -> Chunk:
         columns = {name: values.take(positions, axis=0) for name, values in self.items()}
         return Chunk(columns, self.rows[positions], self.weights_at(positions))
 

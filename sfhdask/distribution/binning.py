@@ -45,7 +45,7 @@ class HaloBins:
     @classmethod
     def covering(
         cls, columns: LazyColumns, mass_edges: Any, redshift_edges: Any
-    ) -> Passes["HaloBins"]:
+    ) -> Passes[HaloBins]:
         """HaloBins with these edges. By default: 0.2 dex over all the halos, at every redshift."""
         # Rounding undoes the drift of np.arange.
         masses, slices = (e if e is None else np.round(e, 9) for e in (mass_edges, redshift_edges))
@@ -71,7 +71,7 @@ class HaloBins:
         return cls(redshifts, masses, slices)
 
     @classmethod
-    def of(cls, mixtures: xr.Dataset) -> "HaloBins":
+    def of(cls, mixtures: xr.Dataset) -> HaloBins:
         """The bins of fitted mixtures."""
 
         def edges(name: str) -> np.ndarray:

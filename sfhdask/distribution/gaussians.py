@@ -32,7 +32,7 @@ class Normals:
     restoring: np.ndarray | float = 0.0
     """Added to the mean when values are clipped, to put back what clipping takes of their sum."""
 
-    def shifted(self, shift: np.ndarray | float) -> "Normals":
+    def shifted(self, shift: np.ndarray | float) -> Normals:
         return replace(self, mean=self.mean + shift)
 
     def shift_to(self, weights: np.ndarray, totals: np.ndarray, most: float) -> np.ndarray:
@@ -79,7 +79,7 @@ class Gaussians:
     means: np.ndarray
     covariances: np.ndarray
 
-    def marginal(self, kept: list[int]) -> "Gaussians":
+    def marginal(self, kept: list[int]) -> Gaussians:
         return Gaussians(self.means[..., kept], self.covariances[..., kept, :][..., kept])
 
     def log_density(self, weights: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -137,7 +137,7 @@ class Gaussians:
         shape = (*weights.shape[:-1], -1)
         return mean.reshape(shape), spread.reshape(shape)
 
-    def pooled(self, weights: np.ndarray) -> "Gaussians":
+    def pooled(self, weights: np.ndarray) -> Gaussians:
         """The mean and covariance of each whole mixture; zero where it has no weight."""
         size = self.means.shape[-1]
         means = self.means.reshape(*weights.shape, size)
@@ -169,7 +169,7 @@ class Gaussians:
         return np.concatenate([intercept[..., None], slopes], axis=-1), variance
 
     @cached_property
-    def _regression(self) -> tuple["Gaussians", np.ndarray, np.ndarray]:
+    def _regression(self) -> tuple[Gaussians, np.ndarray, np.ndarray]:
         return self.marginal(list(range(1, self.means.shape[-1]))), *self._lines()
 
     @cached_property

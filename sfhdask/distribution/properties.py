@@ -49,7 +49,7 @@ class Properties:
     @classmethod
     def choose(
         cls, galaxies: xr.Dataset, names: Sequence[str] | None, linear: Collection[str] = ()
-    ) -> "Properties":
+    ) -> Properties:
         """These properties of a dataset, by default those of Zhang et al. that it has.
 
         "a0", "a1", ... are the PCA coefficients of histories. They, "T0" and the ``linear`` ones
@@ -75,7 +75,7 @@ class Properties:
         )
 
     @classmethod
-    def of(cls, mixtures: xr.Dataset) -> "Properties":
+    def of(cls, mixtures: xr.Dataset) -> Properties:
         """The properties of fitted mixtures."""
         stored = "property", "property_units", "property_long_name", "is_logged"
         return cls(*(tuple(mixtures[name].values.tolist()) for name in stored))

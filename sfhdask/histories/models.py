@@ -152,7 +152,7 @@ class HistoryModel:
     def _bounds_at(self, final_time: float) -> Bounds:
         return self.bounds(final_time) if callable(self.bounds) else self.bounds
 
-    def _space(self, time: np.ndarray) -> "_Space":
+    def _space(self, time: np.ndarray) -> _Space:
         bounds = self._bounds_at(float(time[-1]))
         return _Space(np.array([bounds[name] for name in self.parameters], float).T)
 

@@ -24,7 +24,7 @@ class Quadrature:
     """Whether each node adds to the sum so far, or starts a new one."""
 
     @classmethod
-    def integrating(cls, time: np.ndarray) -> "Quadrature":
+    def integrating(cls, time: np.ndarray) -> Quadrature:
         """Gauss-Legendre panels in ln t, none of which crosses a step's end."""
         ends = np.log(np.append(min(time[0], _EARLY_SHARE * time[-1]), time))
         counts = np.ceil(np.diff(ends) / _WIDEST_PANEL).astype(int)
@@ -41,7 +41,7 @@ class Quadrature:
         )._padded()
 
     @classmethod
-    def sampling(cls, time: np.ndarray) -> "Quadrature":
+    def sampling(cls, time: np.ndarray) -> Quadrature:
         """For a function that is already the integral."""
         return cls(
             time, np.ones(len(time)), np.arange(len(time)), np.zeros(len(time), bool)
@@ -58,7 +58,7 @@ class Quadrature:
         """The first rows of a tape's table."""
         return np.stack([self.steps, self.carries, self.weights])
 
-    def _padded(self) -> "Quadrature":
+    def _padded(self) -> Quadrature:
         extra = 0, -len(self.nodes) % TILE
         return Quadrature(
             np.pad(self.nodes, extra, "edge"),

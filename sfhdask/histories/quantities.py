@@ -28,7 +28,7 @@ class Tally:
     n_empty: float
     n_invalid: float
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: Tally) -> Tally:
         return Tally(
             self.moments + other.moments,
             self.n_empty + other.n_empty,
@@ -52,7 +52,7 @@ class Normalised:
         quantity: Quantity,
         history: History,
         over: Divisor | None = None,
-    ) -> "Normalised":
+    ) -> Normalised:
         if quantity not in get_args(Quantity):
             raise SfhdaskError(
                 f"quantity is {quantity!r}. {suggest(str(quantity), get_args(Quantity))}"

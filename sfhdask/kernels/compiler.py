@@ -17,7 +17,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 import numba
 import numpy as np
@@ -25,8 +25,6 @@ import platformdirs
 from llvmlite import binding
 from numba import types
 from numba.extending import overload, register_jitable
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A kernel's annotations are its signature. Arrays are C-contiguous; "Out" ones are written to.
 Float32 = Annotated[float, types.float32]
@@ -54,12 +52,12 @@ _INLINE: Any = {"forceinline": True, "error_model": "numpy"}
 _COMPILING = threading.RLock()
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels call a plain function, which is compiled into them."""
     return register_jitable(**_INLINE)(function)
 
 
-def unrolled(function: Function) -> Function:
+def unrolled[Function: Callable[..., Any]](function: Function) -> Function:
     """As ``inline``, but compiled anew for each constant argument, so that loops over it unroll."""
     register = overload(function, jit_options=_INLINE, strict=False, prefer_literal=True)
     register(lambda *args: function)

@@ -47,14 +47,14 @@ class Forest(NamedTuple):
     value: np.ndarray
 
     @classmethod
-    def of(cls, trees: Sequence[Any]) -> "Forest":
+    def of(cls, trees: Sequence[Any]) -> Forest:
         """From the ``tree_`` attributes of scikit-learn's regressors."""
         names = "children_left", "children_right", "feature", "threshold", "value", "n_node_samples"
         columns = [np.concatenate([getattr(t, name).ravel() for t in trees]) for name in names]
         return cls.of_nodes(np.array([tree.node_count for tree in trees], np.int64), *columns)
 
     @classmethod
-    def of_nodes(cls, sizes: np.ndarray, *columns: np.ndarray) -> "Forest":
+    def of_nodes(cls, sizes: np.ndarray, *columns: np.ndarray) -> Forest:
         """From those attributes for one tree after another. A leaf's first child is -1."""
         low, high, feature, threshold, value, n_rows = columns
         roots, splits = (sizes.cumsum() - sizes).repeat(sizes), low >= 0

@@ -32,7 +32,7 @@ class IngestTable(BaseModel):
         return table
 
     @model_validator(mode="after")
-    def _check(self) -> "IngestTable":
+    def _check(self) -> IngestTable:
         from sfhdask.sources.ingest.source import reader_of
 
         reader_of(self.format).options.checked(self.model_extra or {})

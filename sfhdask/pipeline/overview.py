@@ -34,7 +34,10 @@ class Overview:
             lines += [labelled(label, text, 14) for label, text in part.facts.items()]
             rows = part.variables if variables else []
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-            lines += ["    " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+            lines += [
+                "    " + "  ".join(map(str.ljust, row, widths, strict=False)).rstrip()
+                for row in rows
+            ]
         return "\n".join(lines)
 
     def __repr__(self) -> str:

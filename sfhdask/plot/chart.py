@@ -158,7 +158,7 @@ class Panel:
     cells: Cells | None = None
     has_colour_bar: bool = False
     has_own_legend: bool = False
-    strip: "Panel | None" = None
+    strip: Panel | None = None
 
     def describe(self, x: str = "", y: str = "", title: str = "") -> None:
         self.x.label, self.y.label, self.title = x, y, title
@@ -191,7 +191,7 @@ class Panel:
         if points is not None:
             self.line(*np.transpose(points), **style)
 
-    def add_strip(self, y: str) -> "Panel":
+    def add_strip(self, y: str) -> Panel:
         """For residuals, under the panel and on its x axis."""
         self.strip = Panel(self.x, Axis(y))
         self.strip.rule(0)
@@ -230,7 +230,7 @@ class Chart:
         """Further entries of the legend."""
 
     @classmethod
-    def triangle(cls, side: int) -> "Chart":
+    def triangle(cls, side: int) -> Chart:
         """Rows of one, two and more panels, which share their axes."""
         chart = cls(side * (side + 1) // 2, (max(1.55, 4.2 / side),) * 2, columns=side)
         chart.is_triangle = True

@@ -66,14 +66,14 @@ class Drawing:
     def __init__(self, panel: Panel, size: Span) -> None:
         self.panel = panel
         self.width, self.height = (round(_INCH * side) for side in size)
-        self.x, self.y = map(Ruler, (panel.x, panel.y), panel.spans())
+        self.x, self.y = map(Ruler, (panel.x, panel.y), panel.spans(), strict=True)
 
     def svg(self) -> Markup:
         parts = [self._cells(self.panel.cells)] if self.panel.cells else []
         parts += map(self._mark, self.panel.marks)
         return Markup(f'<svg viewBox="0 0 {self.width} {self.height}">{"".join(parts)}</svg>')
 
-    def of_strip(self) -> "Drawing":
+    def of_strip(self) -> Drawing:
         assert self.panel.strip
         below = Drawing(self.panel.strip, (self.width / _INCH, STRIP * self.height / _INCH))
         below.x = self.x
@@ -148,7 +148,7 @@ def colour_bar(scale: Scale) -> tuple[str, list[tuple[float, str]]]:
 
 def _runs(is_known: np.ndarray) -> list[slice]:
     changes = np.flatnonzero(np.diff(is_known, prepend=False, append=False)).tolist()
-    return list(map(slice, changes[::2], changes[1::2]))
+    return list(map(slice, changes[::2], changes[1::2], strict=False))
 
 
 def _whole(rows: np.ndarray) -> list[list[int]]:

@@ -21,7 +21,7 @@ class Table:
     @classmethod
     def of(
         cls, title: str, heads: Iterable[str], rows: Mapping[str, Sequence[str]], note: str = ""
-    ) -> "Table":
+    ) -> Table:
         """Rows by title. A cell is empty if it does not apply, and a row of such is dropped."""
         kept = [[name, *cells] for name, cells in rows.items() if set(cells) - {"", WITHHELD}]
         lost = [name for name, cells in rows.items() if set(cells) - {""} == {WITHHELD}]

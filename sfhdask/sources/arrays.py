@@ -4,7 +4,7 @@ import dataclasses
 import re
 import uuid
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import numpy as np
@@ -25,8 +25,6 @@ from sfhdask.sources.tables.table import Table, plain
 from sfhdask.sources.units import conversion, split_label
 from sfhdask.store.location import PathLike
 from sfhdask.store.scratch import Scratch
-
-Checked = TypeVar("Checked", bound=FileOptions)
 
 
 def from_arrays(
@@ -128,7 +126,9 @@ def from_dataframe(
     return _catalog(table, checked, cosmology, out, overwrite)
 
 
-def options_of_call(model: type[Checked], given: dict[str, Any], cosmology: Any) -> Checked:
+def options_of_call[Checked: FileOptions](
+    model: type[Checked], given: dict[str, Any], cosmology: Any
+) -> Checked:
     """With quantities in the options' units, and a cosmology as its parameters."""
     for name, unit in {
         "times": "Gyr",

@@ -88,7 +88,7 @@ class Simulation(Options):
             raise _unknown("the cosmology", "--h and --omega-m")
         return self.cosmology.age(redshift)
 
-    def steps(self, first: int = 0, last: int | None = None) -> "Steps":
+    def steps(self, first: int = 0, last: int | None = None) -> Steps:
         """Histories over these snapshots, by default up to the present."""
         last = self.present_snapshot if last is None else last
         if not first <= last < len(self.redshifts):

@@ -125,7 +125,7 @@ def _parse(name: str, unit: Any) -> tuple[u.UnitBase, bool]:
             parsed = u.Unit(numerator.strip())
             for divisor in divisors:
                 parsed /= u.Unit(divisor.strip())
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         parsed = None
     if not isinstance(parsed, u.UnitBase):
         raise SfhdaskError(

@@ -85,7 +85,7 @@ class CheckedArray:
     @classmethod
     def create(
         cls, url: str, like: Any, chunks: tuple[int, ...], fill_value: Any, attrs: dict[str, Any]
-    ) -> "CheckedArray":
+    ) -> CheckedArray:
         """Declare an array for a variable, keeping whatever chunks an interrupted run left."""
         grid = {"name": "regular", "configuration": {"chunk_shape": [max(n, 1) for n in chunks]}}
         dtype = "str" if like.dtype.kind in "OUT" else like.dtype.name

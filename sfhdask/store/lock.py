@@ -30,7 +30,7 @@ _CLAIM = re.compile(r"(?P<host>[\w.-]+)_(?P<space>\w{8})_(?P<pid>\d+)_(?P<born>\
 
 
 @contextlib.contextmanager
-def locked(url: str) -> Iterator["Lock"]:
+def locked(url: str) -> Iterator[Lock]:
     with reaching(url):
         lock = Lock(url)
     try:

@@ -70,7 +70,7 @@ def claim(
     *,
     overwrite: bool = False,
     page: str | None = None,
-) -> Iterator["Output"]:
+) -> Iterator[Output]:
     """Lock a store in order to write the groups named in ``recipes``.
 
     Work that an interrupted command left is kept if its recipes are the same. Nothing is removed

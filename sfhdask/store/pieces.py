@@ -75,7 +75,7 @@ def _opened(url: str) -> Iterator[BinaryIO]:
     try:
         with fs.open(path, "rb") as file:
             yield file
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         raise DamagedStoreError(
             f"The working file {url} is missing or damaged. Run the same command again, which "
             "mends it."

@@ -56,7 +56,7 @@ class Scratch:
     url: str
 
     @classmethod
-    def create(cls, url: str) -> "Scratch":
+    def create(cls, url: str) -> Scratch:
         """Make the folder, or take up one that an interrupted command left."""
         write_bytes(f"{url}/{_MARKER}", b"Working files of sfhdask.\n")
         return cls(url)

@@ -1,7 +1,7 @@
 """Halo mass functions, from a colossus model or a user's table, as dn/dlog10 M per Mpc^3."""
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from sfhdask.catalog.description import Description
 from sfhdask.distribution.halos.models import LOG_MASS, model_mass_function
 from sfhdask.errors import SfhdaskError
 
-MassFunction: TypeAlias = str | xr.DataArray | pd.DataFrame | Mapping[str, Any]
+type MassFunction = str | xr.DataArray | pd.DataFrame | Mapping[str, Any]
 """A colossus model's name, "model" for the usual one, or a table.
 
 A table has the columns ``log_mass`` (log10 Msun), ``dn_dlog10m`` (per comoving Mpc^3) and, for
@@ -73,7 +73,7 @@ def _as_frame(table: Any, description: Description) -> pd.DataFrame:
     try:
         frame = pd.DataFrame(table)
         frame = frame[["log_mass", "dn_dlog10m", *{"redshift"}.intersection(frame)]].astype(float)
-    except (KeyError, ValueError, TypeError):
+    except KeyError, ValueError, TypeError:
         raise SfhdaskError(
             'mass_function must be "catalog", a model\'s name, or a table with the numeric columns '
             "log_mass (log10 Msun), dn_dlog10m (per comoving Mpc^3) and perhaps redshift."

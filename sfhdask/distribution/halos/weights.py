@@ -149,7 +149,7 @@ class HaloWeights:
         coords = {name: self._bins.coords[name] for name in ("redshift", "mass_bin")}
         try:
             values = density.sel(coords).transpose(*coords).values
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             values = np.array(np.nan)
         if not (values >= 0).all():
             raise SfhdaskError(

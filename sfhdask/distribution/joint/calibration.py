@@ -158,7 +158,7 @@ class _Moves:
     """How far the variables go along with one sigma of each chosen one, in the same shape."""
 
     @classmethod
-    def of(cls, covariances: np.ndarray, n_given: int, chosen: list[int]) -> "_Moves":
+    def of(cls, covariances: np.ndarray, n_given: int, chosen: list[int]) -> _Moves:
         residual = np.tile(np.eye(covariances.shape[1]), (len(covariances), 1, 1))
         given = covariances[:, :n_given]
         residual[..., :n_given] -= np.linalg.solve(given[..., :n_given], given).mT

@@ -33,7 +33,7 @@ class Role:
     @classmethod
     def of(
         cls, z: int, index: int, filed: Filed, census: dict[str, Any], n_halos: np.ndarray
-    ) -> "Role":
+    ) -> Role:
         kinds = np.arange(Kind.SATELLITES, len(Kind)) if index else np.array([Kind.CENTRALS])
         own = filed[np.isin(filed.blocks["bin"], z * len(Kind) + kinds)]
         histograms = census["histograms"].get(z, np.zeros((0, len(ROLES))))[:, index]

@@ -54,15 +54,15 @@ class Runs:
     progress: np.ndarray
 
     @classmethod
-    def starting_at(cls, mixtures: np.ndarray) -> "Runs":
+    def starting_at(cls, mixtures: np.ndarray) -> Runs:
         history = np.repeat(mixtures[:, None], steps.N_MIXTURES, axis=1)
         return cls(history, np.zeros((len(mixtures), steps.N_PROGRESS)))
 
     @classmethod
-    def joined(cls, parts: list["Runs"]) -> "Runs":
+    def joined(cls, parts: list[Runs]) -> Runs:
         return cls(np.vstack([p.history for p in parts]), np.vstack([p.progress for p in parts]))
 
-    def __getitem__(self, chosen: Any) -> "Runs":
+    def __getitem__(self, chosen: Any) -> Runs:
         return Runs(self.history[chosen], self.progress[chosen])
 
     @property
@@ -87,7 +87,7 @@ class Runs:
     def running(self) -> np.ndarray:
         return np.flatnonzero(self.progress[:, steps.OUTCOME] == steps.RUNNING)
 
-    def finish(self, rows: np.ndarray, rule: Rule) -> "Runs":
+    def finish(self, rows: np.ndarray, rule: Rule) -> Runs:
         """Run to the end on rows in memory."""
         space = _workspace(self.history.shape[2], len(rows))
         steps.runs_kernel(len(rows))(rows, self.history, self.progress, rule.as_array(), *space)

@@ -25,7 +25,7 @@ class Summary:
     highest: np.ndarray
 
     @classmethod
-    def of(cls, rows: np.ndarray) -> "Summary":
+    def of(cls, rows: np.ndarray) -> Summary:
         parts = np.split(rows, range(_SUMMARY_ROWS, rows.shape[1], _SUMMARY_ROWS), axis=1)
         is_weighted = (rows[0] != 1).any()
         moments = [Moments.of(part[1:].T, part[0] if is_weighted else None) for part in parts]
@@ -33,7 +33,7 @@ class Summary:
         ranges = rows[1:].min(axis=1), rows[1:].max(axis=1)
         return cls(rows.shape[1], sum(moments[1:], moments[0]), square_weight, *ranges)
 
-    def __add__(self, other: "Summary") -> "Summary":
+    def __add__(self, other: Summary) -> Summary:
         return Summary(
             self.n_rows + other.n_rows,
             self.moments + other.moments,
@@ -68,7 +68,7 @@ class Frame:
     dropped_variances: np.ndarray
 
     @classmethod
-    def of(cls, summary: Summary, principal_components: int | None) -> "Frame":
+    def of(cls, summary: Summary, principal_components: int | None) -> Frame:
         if principal_components is None:
             axes = np.eye(len(summary.spread))
             ridge = np.clip(RIDGE / summary.spread**2, *_RIDGE_SHARES)

@@ -33,12 +33,12 @@ class Filed:
     blocks: np.ndarray
 
     @classmethod
-    def of(cls, scratch: Scratch, width: int, chunks: list[np.ndarray]) -> "Filed":
+    def of(cls, scratch: Scratch, width: int, chunks: list[np.ndarray]) -> Filed:
         """From what ``file_rows`` returned for each chunk in turn."""
         blocks = np.concatenate(chunks)
         return cls(scratch, width, blocks[np.argsort(blocks["bin"], kind="stable")])
 
-    def __getitem__(self, chosen: Any) -> "Filed":
+    def __getitem__(self, chosen: Any) -> Filed:
         return Filed(self.scratch, self.width, self.blocks[chosen])
 
     def read(self) -> dict[int, np.ndarray]:

@@ -70,7 +70,7 @@ class Reweighting:
     @classmethod
     def to_mass_function(
         cls, mass_function: Any, description: Description, counts: HaloCounts, bins: HaloBins
-    ) -> "Reweighting":
+    ) -> Reweighting:
         """Give each occupied fine bin the mass function's share of its mass bin's halos."""
         inside = np.flatnonzero(bins.mass_index(10**FINE_CENTRES) >= 0)
         nothing = np.zeros(len(FINE_CENTRES))
@@ -92,7 +92,7 @@ class Reweighting:
         return cls(int(inside[0]), factors)
 
     @classmethod
-    def of(cls, mixtures: xr.Dataset) -> "Reweighting | None":
+    def of(cls, mixtures: xr.Dataset) -> Reweighting | None:
         if "reweighting" not in mixtures:
             return None
         first = fine_bin(10 ** mixtures["fine_mass"].values[:1])[0]

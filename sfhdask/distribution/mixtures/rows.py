@@ -67,7 +67,7 @@ class RowRule:
     """A row is fitted even if some of its values are zero or undefined."""
 
     @classmethod
-    def of(cls, mixtures: xr.Dataset) -> "RowRule":
+    def of(cls, mixtures: xr.Dataset) -> RowRule:
         """The rule by which these mixtures were fitted."""
         selection = Selection.from_attrs(mixtures.attrs)
         parts = HaloBins.of(mixtures), selection, Properties.of(mixtures), Reweighting.of(mixtures)

@@ -56,7 +56,7 @@ class Batch:
     bins: list[Bin]
 
     @classmethod
-    def of(cls, filed: Filed, bins: list[Bin]) -> "Batch":
+    def of(cls, filed: Filed, bins: list[Bin]) -> Batch:
         span = np.searchsorted(filed.blocks["bin"], [bins[0].index, bins[-1].index + 1])
         return cls(filed[slice(*span)], bins)
 
@@ -134,7 +134,7 @@ class Stretch:
     span: slice
 
     @classmethod
-    def cut(cls, filed: Filed) -> list["Stretch"]:
+    def cut(cls, filed: Filed) -> list[Stretch]:
         length, pieces = TASK_VALUES // filed.width // 4, []
         bounds = np.cumsum([0, *filed.blocks["rows"]], dtype=np.int64)
         for number, start in enumerate(range(0, bounds[-1], length)):

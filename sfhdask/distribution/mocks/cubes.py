@@ -157,12 +157,12 @@ class _Mesh:
     points: tuple[np.ndarray, ...] = ()
     cube: np.ndarray | None = None
 
-    def __add__(self, other: "_Mesh") -> "_Mesh":
+    def __add__(self, other: _Mesh) -> _Mesh:
         cubes = [mesh.cube for mesh in (self, other) if mesh.cube is not None]
         cube = functools.reduce(np.add, cubes) if cubes else None
         return replace(self, points=self.points + other.points, cube=cube).compacted()
 
-    def compacted(self) -> "_Mesh":
+    def compacted(self) -> _Mesh:
         if sum(points.nbytes for points in self.points) < 8 * self.cells**3:
             return self
         return replace(self, points=(), cube=self.filled())

@@ -114,7 +114,7 @@ class Donors:
     mass: np.ndarray
 
     @classmethod
-    def matching(cls, model: xr.Dataset, galaxies: xr.Dataset) -> "Donors":
+    def matching(cls, model: xr.Dataset, galaxies: xr.Dataset) -> Donors:
         """Sort a model's donors by those of their properties which these galaxies have."""
         from sklearn.tree import DecisionTreeRegressor
 

@@ -67,7 +67,7 @@ class Hosts:
         populations: list[Occupants],
         definitions: Mapping[str, str],
         extrapolate: bool,
-    ) -> "Hosts":
+    ) -> Hosts:
         masses, (lightest, heaviest) = populations[0].masses, populations[0].mass_range
         given = log10(halos[HOST_MASS]).astype(np.float32, copy=False)
         log_mass, beyond = given.clip(np.float32(lightest), np.float32(heaviest)), None
@@ -100,7 +100,7 @@ class Hosts:
         features[:, np.isnan(features).any(axis=0)] = np.nan
         return cls(log_mass, beyond, cells, features)
 
-    def take(self, rows: np.ndarray) -> "Hosts":
+    def take(self, rows: np.ndarray) -> Hosts:
         beyond = None if self.beyond is None else self.beyond[rows]
         return Hosts(self.log_mass[rows], beyond, self.cells[rows], self.features.take(rows, 1))
 

@@ -1,7 +1,6 @@
 """The grids that predictions are evaluated on, and the units and names that label them."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -11,7 +10,7 @@ from sfhdask.compute.bins import checked_edges
 from sfhdask.distribution.model.components import Components
 from sfhdask.errors import SfhdaskError
 
-Grid: TypeAlias = str | Sequence[str] | Mapping[str, ArrayLike | None]
+type Grid = str | Sequence[str] | Mapping[str, ArrayLike | None]
 """Properties by name, or with the values to take: log10 of any that was fitted as a logarithm."""
 
 _POINTS = 100, 50, 25  # along each default axis, for one, two and more properties

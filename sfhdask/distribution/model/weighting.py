@@ -24,7 +24,7 @@ class Weighting:
     """Its name, or None for results per halo."""
     is_normalized: bool = False
 
-    def normalized(self) -> "Weighting":
+    def normalized(self) -> Weighting:
         """Rescaled so that each element of a result counts one galaxy."""
         galaxies = self.total(self.components.fitted[..., -1]).reshape(len(self.scale), -1)
         return replace(self, scale=ratio(self.scale, galaxies, otherwise=0), is_normalized=True)

@@ -88,7 +88,7 @@ class Occupants:
         weights = self.shares * (self.n_galaxies[:, None] + 1e-9)
         return ratio(self.masses @ weights, weights.sum(axis=0), otherwise=PIVOT)
 
-    def moved(self, shifts: np.ndarray) -> "Occupants":
+    def moved(self, shifts: np.ndarray) -> Occupants:
         """With ``shifts``, on (cell, variable), added to the components that live there."""
         at = self.typical_masses
         own = np.stack([np.interp(at, self.masses, shift) for shift in shifts.T], axis=-1)

@@ -118,7 +118,7 @@ def validate_model(
 def summarise(result: xr.Dataset) -> str:
     """The worst of the tested redshifts."""
     worst = result.isel(redshift=np.nan_to_num(result["auc"].values[:, 0]).argmax())
-    model, copy = map(plus_minus, worst["auc"].values, worst["auc_uncertainty"].values)
+    model, copy = map(plus_minus, worst["auc"].values, worst["auc_uncertainty"].values, strict=True)
     ours = worst.isel(method=0)
     lines = [
         f"on {worst['n_held_out'].item():,} held-out galaxies at z = {worst['redshift'].item():.2f}"

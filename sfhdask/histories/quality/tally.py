@@ -203,7 +203,7 @@ class _FinalState:
             "n_green_fit": count_marked(is_green, self._weights),
         }
 
-    def against(self, true: "_FinalState") -> dict[str, Any]:
+    def against(self, true: _FinalState) -> dict[str, Any]:
         return {
             "sfr_pair_counts": count_pairs(
                 LOG_SFR, true._log_sfr, LOG_SFR, self._log_sfr, self._weights

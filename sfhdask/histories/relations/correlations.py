@@ -30,7 +30,7 @@ class GappyMoments:
     @classmethod
     def of(
         cls, quantities: Mapping[str, np.ndarray], weights: np.ndarray | None, blocks: np.ndarray
-    ) -> "GappyMoments":
+    ) -> GappyMoments:
         """A value that is not finite is missing."""
         table = np.empty((len(blocks), len(quantities)), np.float32)
         has = np.empty(len(blocks), np.uint32)
@@ -45,7 +45,7 @@ class GappyMoments:
         moments = BlockMoments.of_groups(table, weights, group * N_BLOCKS + blocks, len(kinds))
         return cls(tuple(quantities), dict(zip(kinds.tolist(), moments, strict=True)))
 
-    def __add__(self, other: "GappyMoments") -> "GappyMoments":
+    def __add__(self, other: GappyMoments) -> GappyMoments:
         return GappyMoments(self.names, add(self.groups, other.groups))
 
     def among(self, names: Sequence[str]) -> BlockMoments:

@@ -23,7 +23,7 @@ class Cells:
     edges: dict[str, np.ndarray | None]
 
     @classmethod
-    def of(cls, galaxies: xr.Dataset, by: By) -> "Cells":
+    def of(cls, galaxies: xr.Dataset, by: By) -> Cells:
         if not isinstance(by, Mapping):
             raise SfhdaskError(
                 f"by is {by!r}. Give each column with its edges, or with None if it is boolean, "

@@ -115,7 +115,7 @@ class _Ranks:
     tables: dict[tuple[str, ...], list[np.ndarray]]
 
     @classmethod
-    def of(cls, drawn: Chunk, sets: list[tuple[str, ...]]) -> "_Ranks":
+    def of(cls, drawn: Chunk, sets: list[tuple[str, ...]]) -> _Ranks:
         edges = {}
         for name, values in drawn.items():
             distinct = np.unique(_finite(values))

@@ -70,7 +70,7 @@ class FineSums:
     """S(t) of the drawn galaxies, at the thinned steps."""
     drawn_bins: np.ndarray
 
-    def __add__(self, other: "FineSums") -> "FineSums":
+    def __add__(self, other: FineSums) -> FineSums:
         return FineSums(
             self.sums + other.sums,
             np.add(self.histograms, other.histograms, dtype=np.float64),

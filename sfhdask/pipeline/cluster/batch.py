@@ -108,7 +108,7 @@ class _Credentials(Security):
     folder: Path
 
     @classmethod
-    def written_to(cls, folder: Path) -> "_Credentials":
+    def written_to(cls, folder: Path) -> _Credentials:
         credentials = cls.temporary()
         credentials.folder = folder
         for name, text in credentials.get_tls_config_for_role("client").items():

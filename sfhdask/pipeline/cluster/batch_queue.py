@@ -21,7 +21,7 @@ def have_all_failed(kind: str, job_ids: Collection[str]) -> bool:
     command = [*_LISTING[kind], psutil.Process().username()]
     try:
         answer = subprocess.run(command, capture_output=True, text=True, timeout=_ANSWER_SECONDS)
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError, subprocess.TimeoutExpired:
         return False
     if answer.returncode and "No unfinished job" not in answer.stdout + answer.stderr:
         return False

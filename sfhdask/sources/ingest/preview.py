@@ -62,7 +62,7 @@ def steps_in_words(grid: TimeGrid) -> str:
 def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+        yield "  " + "  ".join(map(str.ljust, row, widths, strict=False)).rstrip()
 
 
 def _cell(value: Any) -> str:

@@ -40,7 +40,7 @@ class Tally:
     """Of the finite bad values. A mark for missing data is always the same number."""
     example: str = ""
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: Tally) -> Tally:
         lowest, highest = zip(self.bad_range, other.bad_range, strict=True)
         return Tally(
             self.values + other.values,

@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 from sfhdask.catalog.halo_counts import HaloCounts
 from sfhdask.catalog.time_grid import TimeGrid
@@ -40,8 +40,6 @@ LEAVE_OUT = "leave out: "
 
 HOST_KEY = "<host>"
 """A column that a halo's galaxies share within a snapshot, from which ``host_id`` is worked out."""
-
-OwnOptions = TypeVar("OwnOptions", bound=IngestOptions)
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Reader(Generic[OwnOptions]):
+class Reader[OwnOptions: IngestOptions]:
     """A format. ``plan`` gets absolute paths, with the numbers in their names in numeric order."""
 
     summary: str

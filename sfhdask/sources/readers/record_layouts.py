@@ -47,7 +47,7 @@ class Layout:
         return self.dtype.names or ()
 
     @classmethod
-    def declared(cls, declarations: Iterable[tuple[str, str]], origin: str) -> "Layout":
+    def declared(cls, declarations: Iterable[tuple[str, str]], origin: str) -> Layout:
         """From pairs of a C type and the names of that type, as in ("float", "Pos[3] Mvir")."""
         members = [
             (name, c_type, lengths)

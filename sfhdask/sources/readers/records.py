@@ -73,7 +73,7 @@ class SnapshotFile(RecordFile):
     redshift: float = math.nan
 
     @classmethod
-    def open(cls, path: Path, layouts: Sequence[Layout], simulation: Simulation) -> "SnapshotFile":
+    def open(cls, path: Path, layouts: Sequence[Layout], simulation: Simulation) -> SnapshotFile:
         n_trees, rows = header_integers(path, 2)
         offset = 8 + 4 * n_trees
         length = path.stat().st_size - offset

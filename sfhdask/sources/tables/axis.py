@@ -37,7 +37,7 @@ class Axis:
         options: TableOptions,
         clock: Clock,
         path: str,
-    ) -> "Axis":
+    ) -> Axis:
         """From ``n_values`` times on one of the ``CLOCKS``, or one more, and any stated end."""
         are_edges, is_sampled = len(times) > n_values, options.rates == "instantaneous"
         if kind == "lookback_time":

@@ -34,7 +34,7 @@ class ParquetTable(Table):
         """Of row groups."""
         part_of_group = np.cumsum([0, *self._sizes])[:-1] // rows_in_part(used)
         starts = np.unique(part_of_group, return_index=True)[1].tolist()
-        return list(map(range, starts, [*starts[1:], len(self._sizes)]))
+        return list(map(range, starts, [*starts[1:], len(self._sizes)], strict=True))
 
     def batches(self, part: range, kinds: Mapping[Column, type]) -> Iterator[dict[Column, Any]]:
         names = [column.name for column in kinds]

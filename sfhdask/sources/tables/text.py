@@ -176,7 +176,9 @@ class TextTable(Table):
                 f"{len(names)}. If it is cut short or edited, fetch it again."
             )
         types = [] if self.is_empty else [column.dtype for column in self.columns]
-        self.columns = list(map(Column, names, types or [np.dtype(float)] * len(names)))
+        self.columns = list(
+            map(Column, names, types or [np.dtype(float)] * len(names), strict=False)
+        )
 
     def _tidy(self, text: bytes) -> bytes:
         """A hook for formats that mix other lines in with their rows. It keeps line ends."""

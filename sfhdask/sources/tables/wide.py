@@ -28,7 +28,7 @@ class Wide:
     """What every row's array columns of times must hold."""
 
     @classmethod
-    def of(cls, mapping: Mapping, options: TableOptions) -> "Wide":
+    def of(cls, mapping: Mapping, options: TableOptions) -> Wide:
         path, clock = mapping.table.path, mapping.clock
         shapes = {name: mapping.fields[name].shape for name in TRACKS if name in mapping.fields}
         if len(set(shapes.values())) > 1 or len(next(iter(shapes.values()))) != 1:

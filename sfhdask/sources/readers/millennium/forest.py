@@ -84,7 +84,7 @@ class SortedDump:
         steps: Steps | None,
         present: int | None,
         options: IngestOptions,
-    ) -> "SortedDump":
+    ) -> SortedDump:
         samples = np.array([piece["samples"] for _, piece in pieces], np.int64).ravel()
         order = np.argsort(samples)
         weights = np.repeat([piece["rows"][2] / _SAMPLES for _, piece in pieces], _SAMPLES)

@@ -77,7 +77,7 @@ class RowDecoder:
     optional: set[str]
 
     @classmethod
-    def of(cls, table: SnapshotRows, h: float, extra: list[str]) -> "RowDecoder":
+    def of(cls, table: SnapshotRows, h: float, extra: list[str]) -> RowDecoder:
         radius = "DiskRadius" if "DiskRadius" in table.names else "DiskScaleRadius"
         galaxies = cls(h, extra, radius, _OPTIONAL.intersection(table.names))
         find_columns(galaxies.fields, table.names, table.path)

@@ -34,7 +34,7 @@ class Ending:
     @classmethod
     def chosen(
         cls, present: Collection[float], asked: float | None, bins: TimeGrid, run: Simulation
-    ) -> "Ending":
+    ) -> Ending:
         redshift = min(present, key=lambda z: z if asked is None else abs(z - asked))
         if asked is not None and abs(redshift - asked) > 0.01 * (1 + asked):
             raise SfhdaskError(

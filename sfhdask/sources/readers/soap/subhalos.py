@@ -49,7 +49,7 @@ class Subhalos:
     extra: list[str]
 
     @classmethod
-    def of(cls, path: Path, options: SoapOptions) -> "Subhalos":
+    def of(cls, path: Path, options: SoapOptions) -> Subhalos:
         with open_hdf5(path) as file:
             aperture = options.aperture or (_USUAL if _USUAL in file else _BOUND)
             metallicity, gas = _GAS[options.metallicity]

@@ -34,7 +34,7 @@ class Cutouts:
     particle_mass: float | None
 
     @classmethod
-    def open(cls, paths: list[Path]) -> "Cutouts":
+    def open(cls, paths: list[Path]) -> Cutouts:
         with open_hdf5(paths[0]) as file:
             header, attrs = Header.of(file), file["Header"].attrs
             mass = attrs["MassTable"][DARK_MATTER] if "MassTable" in attrs else 0

@@ -33,7 +33,7 @@ class Header:
     """The code's units, in kpc/h, 1e10 Msun/h and km/s."""
 
     @classmethod
-    def of(cls, file: h5py.File) -> "Header":
+    def of(cls, file: h5py.File) -> Header:
         stated: Mapping[str, Any] = ChainMap(
             file["Header"].attrs, file["Parameters"].attrs if "Parameters" in file else {}
         )

@@ -60,7 +60,7 @@ class TreeFiles:
         groups: Mapping[int, Chunks],
         catalogs: Mapping[int, GroupCatalog],
         scratch: Scratch,
-    ) -> "Walk":
+    ) -> Walk:
         options, path = subhalos.options, self.files[0].path
         first, last = options.snapshot_range
         if self.is_cutouts and last is None:
@@ -104,7 +104,7 @@ class TreeFiles:
 class Walk:
     forest: TreeFiles
     steps: Steps
-    decoder: "_Decoder"
+    decoder: _Decoder
 
     def parts(self) -> list[Part]:
         files, decoder = self.forest.files, self.decoder
