@@ -177,7 +177,7 @@ class TextTable(Table):
             )
         types = [] if self.is_empty else [column.dtype for column in self.columns]
         self.columns = list(
-            map(Column, names, types or [np.dtype(float)] * len(names), strict=False)
+            map(Column, names, types or [np.dtype(float)] * len(names), strict=True)
         )
 
     def _tidy(self, text: bytes) -> bytes:
