@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
+from sfhdask.attributes import abridged
 from sfhdask.row_index import GALAXY as GALAXY
 from sfhdask.row_index import with_row_index
 
@@ -76,4 +77,5 @@ class Schema(Mapping[str, Variable]):
         """Label arrays by name. A value of None leaves its variable out."""
         wrapped = {name: self[name].wrap(v) for name, v in values.items() if v is not None}
         coordinates = [name for name in wrapped if self[name].is_coordinate]
-        return with_row_index(xr.Dataset(wrapped, attrs=attrs).set_coords(coordinates))
+        dataset = xr.Dataset(wrapped, attrs=abridged(attrs or {}))
+        return with_row_index(dataset.set_coords(coordinates))

@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from sfhdask.attributes import abridged
 from sfhdask.errors import SfhdaskError
 from sfhdask.row_index import with_row_index
 from sfhdask.store.array import CheckedArray, missing_chunk, reporting_damage
@@ -92,7 +93,7 @@ def open_group(
     labels = [attrs, *(variable.attrs for variable in variables.values())]
     coordinates = {name for label in labels for name in label.pop("coordinates", "").split()}
     with reporting_damage(location):
-        return xr.Dataset(variables, attrs=attrs).set_coords(sorted(coordinates))
+        return xr.Dataset(variables, attrs=abridged(attrs)).set_coords(sorted(coordinates))
 
 
 def array_names(location: str) -> list[str]:
