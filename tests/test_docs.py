@@ -20,7 +20,7 @@ from sfhdask.cli.commands import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-USES_REAL_DATA = {"README", "formats", "particles", "text-formats"}
+USES_REAL_DATA = {"README", "formats", "particles", "text-formats", "tutorial"}
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
