@@ -118,7 +118,7 @@ def read_source(
     datasets = {}
     for group in [group for group in GROUPS if group not in absent]:
         entry = staged[group]
-        impossible = sense.judge(entry["sense"], described.particle_mass, inputs)
+        impossible = sense.judge(entry["sense"], described.particle_mass, inputs, dict(options))
         if not source.unique_ids:
             check_ids(entry["ids"])
         volume = options.volume or _volume(group, staged, source)

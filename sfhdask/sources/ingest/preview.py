@@ -30,14 +30,14 @@ def preview_source(reader: Reader[Any], files: list[Path], options: IngestOption
                     if (rows := getattr(batch, group)) and len(rows["galaxy_id"]):
                         wanted.remove(group)
                         yield f"\nFirst rows of the {group} in {part.path}"
-                        yield from first_rows(rows, str(part.path))
+                        yield from first_rows(rows, str(part.path), options)
                         if group == "histories" and source.grid:
                             yield steps_in_words(source.grid)
                 if not wanted:
                     return
 
 
-def first_rows(rows: Columns, path: str) -> Iterator[str]:
+def first_rows(rows: Columns, path: str, options: IngestOptions) -> Iterator[str]:
     """A line for each variable, and then the check of these rows' physical sense."""
     n_rows = max(len(values) for values in rows.values() if np.ndim(values))
     shown = {
@@ -48,7 +48,7 @@ def first_rows(rows: Columns, path: str) -> Iterator[str]:
     units = {name: HISTORIES[name].units for name in shown if name in HISTORIES}
     yield from aligned([(n, units.get(n, ""), *map(_cell, v[:_ROWS])) for n, v in shown.items()])
     _, tallies = sense.screened({"galaxy_id": np.arange(n_rows)} | shown, path, None)
-    sense.judge(tallies, None, f"the first rows of {path}")
+    sense.judge(tallies, None, f"the first rows of {path}", dict(options))
     for name, tally in tallies.items():
         if tally.bad_galaxies:
             yield f"An impossible {name}, such as {tally.example}, would be stored as NaN."

@@ -5,8 +5,9 @@ tells a few bad rows, which are counted, from a wrong unit or column, which is r
 """
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 
@@ -104,54 +105,70 @@ def _tally(values: np.ndarray, is_bad: np.ndarray, ids: np.ndarray, path: str) -
     )
 
 
-def judge(tallies: Mapping[str, Tally], particle_mass: float | None, files: str) -> dict[str, int]:
-    """Refuse a column that is wrong as a whole. Otherwise, count each one's bad galaxies."""
+def check_exact(values: np.ndarray, label: str) -> None:
+    """Of whole numbers that must be stored as floats, since some are missing."""
+    if np.any(np.abs(values) >= 2**53):
+        raise SfhdaskError(
+            f"{label} has missing values, and whole numbers too long to be stored beside NaN. Mark "
+            "the missing ones with a number such as -1, and let that be stored as it is."
+        )
+
+
+def judge(
+    tallies: Mapping[str, Tally], particle_mass: float | None, files: str, options: Collection[str]
+) -> dict[str, int]:
+    """Refuse a column that is wrong as a whole. Otherwise, count each one's bad galaxies.
+
+    A remedy is offered only if it is among the format's ``options``.
+    """
+
+    def refuse(cause: str, remedy: str) -> NoReturn:
+        usual = "Check that the files are of this format and simulation, and in its usual units."
+        raise SfhdaskError(f"{cause}. {remedy if 'unit' in options else usual}")
+
     columns = {name: tally for name, tally in tallies.items() if name in HISTORIES}
+    marks = " If a table marks missing values so, list them with --missing."
     for name, tally in columns.items():
-        _refuse_if_impossible(name, tally)
-        _refuse_if_too_light(name, tally, particle_mass, files)
+        lowest, highest = tally.bad_range
+        is_varied = lowest < highest and tally.bad_values > _FEW * tally.values
+        if is_varied or tally.bad_values == tally.values:
+            refuse(
+                f"{name} is impossible in {tally.bad_values:,} of {tally.values:,} values, such as "
+                f"{tally.example}",
+                f"{_likely_cause(name, lowest)}.{marks if 'missing' in options else ''}",
+            )
+        least = max(_LEAST_HALO, particle_mass or 0) if "halo" in name else _LEAST_MASS
+        if HISTORIES[name].units == "Msun" and 0 < tally.largest < least:
+            why = "less than one particle" if least == particle_mass else "which cannot be right"
+            refuse(
+                f"In {files}, the largest {name} comes out as {tally.largest:.3g} Msun, {why}",
+                "Give its true unit with --unit, such as 'log10 Msun' for logarithms or "
+                "'1e10 Msun/h'.",
+            )
     for name in _HALOS:
         tally = tallies.get(_OUTWEIGHED + name, Tally())
         if tally.bad_values > _THROUGHOUT * tally.values:
-            raise SfhdaskError(
+            refuse(
                 f"In {files}, stellar_mass exceeds {name} for {tally.bad_values:,} of "
-                f"{tally.values:,} galaxies. The two columns are probably swapped, or one has the "
-                "wrong unit. Correct --column or --unit."
+                f"{tally.values:,} galaxies",
+                "The two columns are probably swapped, or one has the wrong unit. Correct --column "
+                "or --unit.",
             )
     return {name: tally.bad_galaxies for name, tally in columns.items() if tally.bad_galaxies}
 
 
-def _refuse_if_impossible(name: str, tally: Tally) -> None:
-    lowest, highest = tally.bad_range
-    is_varied = lowest < highest and tally.bad_values > _FEW * tally.values
-    if not (is_varied or tally.bad_values == tally.values):
-        return
+def _likely_cause(name: str, lowest: float) -> str:
     unit = HISTORIES[name].units
     if name in POSITIONS:
-        cause = "They lie far outside the box. Correct their unit, such as 'ckpc/h', or the box"
-    elif unit == "1" and name != "weight":
-        cause = (
+        return "They lie far outside the box. Correct their unit, such as 'ckpc/h', or the box"
+    if unit == "1" and name != "weight":
+        return (
             "It is a mass fraction, from 0 to 1. If the column is in solar units, give the solar "
             f"value, as in --unit {name}=0.0127 or --unit {name}='log10 0.0127'"
         )
-    elif lowest < 0 and name not in VELOCITIES:
-        cause = f"If the column holds logarithms, give --unit {name}='log10 {unit}'"
-    else:
-        cause = f"It cannot be right in {unit}, so give the column's true unit with --unit"
-    raise SfhdaskError(
-        f"{name} is impossible in {tally.bad_values:,} of {tally.values:,} values, such as "
-        f"{tally.example}. {cause}. If a table marks missing values so, list them with --missing."
-    )
-
-
-def _refuse_if_too_light(name: str, tally: Tally, particle_mass: float | None, files: str) -> None:
-    least = max(_LEAST_HALO, particle_mass or 0) if "halo" in name else _LEAST_MASS
-    if HISTORIES[name].units == "Msun" and 0 < tally.largest < least:
-        why = "less than one particle" if least == particle_mass else "which cannot be right"
-        raise SfhdaskError(
-            f"In {files}, the largest {name} comes out as {tally.largest:.3g} Msun, {why}. Give "
-            "its true unit with --unit, such as 'log10 Msun' for logarithms or '1e10 Msun/h'."
-        )
+    if lowest < 0 and name not in VELOCITIES:
+        return f"If the column holds logarithms, give --unit {name}='log10 {unit}'"
+    return f"It cannot be right in {unit}, so give the column's true unit with --unit"
 
 
 def warn(groups: Iterable[Mapping[str, Tally]]) -> None:

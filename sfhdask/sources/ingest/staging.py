@@ -21,7 +21,7 @@ from sfhdask.compute.reduction import add
 from sfhdask.errors import MissingVariableError, SfhdaskError
 from sfhdask.sources.ingest.duplicates import spill_ids
 from sfhdask.sources.ingest.options import IngestOptions
-from sfhdask.sources.ingest.sense import Tally, screened
+from sfhdask.sources.ingest.sense import Tally, check_exact, screened
 from sfhdask.sources.ingest.source import HOST_KEY, LEAVE_OUT, Part, Source
 from sfhdask.store.pieces import Columns, Piece, read_piece
 from sfhdask.store.scratch import Scratch, Spill, concatenate, select
@@ -219,6 +219,8 @@ def _gather(index: Piece, schema: Schema, start: int, stop: int) -> Columns:
 def _column(block: Columns, variable: Variable) -> np.ndarray:
     """A quantity that only some parts have is unknown in the others."""
     if variable.name in block:
+        if block[variable.name].dtype.kind in "iu" and np.dtype(variable.dtype).kind == "f":
+            check_exact(block[variable.name], variable.name)
         return block[variable.name].astype(variable.dtype, copy=False)
     if np.dtype(variable.dtype).kind != "f" or len(variable.dims) > 1:
         raise SfhdaskError(f"Only some of the inputs have {variable.name}. Ingest them separately.")

@@ -10,6 +10,8 @@ from sfhdask.sources.tables.clock import AGE_TOLERANCE, CLOCKS, Clock
 from sfhdask.sources.tables.options import TableOptions
 
 _EVEN = 0.02  # steps that differ by less than this share are of one width
+_SLIVER = 0.1  # of the gap between two times; rounding can leave a step so narrow
+_OLDEST = 14.5  # Gyr, beyond the age of any simulated universe
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,8 @@ class Axis:
                 "add the end of the last."
             )
         elif options.times_at is None and kind in CLOCKS[:2]:
-            end = redshift if redshift is not None or kind == "time" else clock.origin
-            end_age = float(clock.age_at(end)) if end is not None and clock.has_cosmology else None
+            end = clock.origin if redshift is None else redshift
+            end_age = float(clock.age_at(end)) if clock.has_cosmology else None
             if _could_be_centres(ages, widths, end_age, kind):
                 raise SfhdaskError(
                     f"The times of {path}, {np.array2string(times, threshold=4, precision=4)}, "
@@ -111,11 +113,17 @@ def _widths_around(centres: np.ndarray) -> np.ndarray | None:
     gaps = np.diff(centres)
     if len(gaps) and np.allclose(gaps, gaps.mean(), _EVEN) and centres[0] > (0.5 - _EVEN) * gaps[0]:
         return np.full(len(centres), gaps.mean())
-    widths = [2 * centres[0]]
-    for gap in gaps:
-        widths.append(2 * gap - widths[-1])
+    widths = _widths_from_zero(centres)
     is_steady = len(set(np.sign(np.diff(widths)))) == 1 and min(widths) > 0
-    return np.array(widths) if is_steady and len(widths) > 5 else None
+    return widths if is_steady and len(widths) > 5 else None
+
+
+def _widths_from_zero(centres: np.ndarray) -> np.ndarray:
+    """Of adjoining steps from t = 0. Some are not positive unless these can be their centres."""
+    widths = [2 * centres[0]]
+    for gap in np.diff(centres):
+        widths.append(2 * gap - widths[-1])
+    return np.array(widths)
 
 
 def _could_be_centres(
@@ -132,8 +140,9 @@ def _could_be_centres(
         return False
     # What is left until the end, as a share of the last step.
     left = np.nan if end_age is None else (end_age - ages[-1]) / gaps[-1]
-    around = _widths_around(ages)
-    if around is not None and abs(ages[0] / around[0] - 0.5) < _EVEN:
+    around, implied = _widths_around(ages), _widths_from_zero(ages)
+    fits = np.all(implied[1:] > _SLIVER * gaps) and implied.sum() < _OLDEST
+    if fits or (around is not None and abs(ages[0] / around[0] - 0.5) < _EVEN):
         return not abs(left) < _EVEN
     # Look-back bins grow with age, and are also labelled by their older edges.
     least, most = (0.4, 0.7) if kind == "time" else (0.15, 1.05)

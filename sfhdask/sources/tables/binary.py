@@ -23,10 +23,7 @@ class ParquetTable(Table):
         with pq.ParquetFile(path, pre_buffer=False) as file:
             yaml = (file.schema_arrow.metadata or {}).get(b"table_meta_yaml", b"")
             units = _astropy_units(yaml.decode().splitlines())
-            nulls = _with_nulls(file.metadata)
-            self.columns = [
-                _parquet_column(file, field, units, nulls) for field in file.schema_arrow
-            ]
+            self.columns = [_parquet_column(file, field, units) for field in file.schema_arrow]
             self._sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
         self.is_empty = not any(self._sizes)
 
@@ -43,9 +40,7 @@ class ParquetTable(Table):
                 yield {column: batch[column.name] for column in kinds}
 
 
-def _parquet_column(
-    file: pq.ParquetFile, field: pa.Field, units: Mapping[str, str], with_nulls: set[str]
-) -> Column:
+def _parquet_column(file: pq.ParquetFile, field: pa.Field, units: Mapping[str, str]) -> Column:
     labels = {key.decode(): text.decode() for key, text in (field.metadata or {}).items()}
     unit = _unit(labels) or units.get(field.name)
     if pa.types.is_nested(field.type):
@@ -55,13 +50,7 @@ def _parquet_column(
     is_plain = pa.types.is_primitive(field.type) and not pa.types.is_temporal(field.type)
     other = np.float64 if pa.types.is_decimal(field.type) else object
     dtype = np.dtype(field.type.to_pandas_dtype() if is_plain else other)
-    return Column(field.name, dtype, (), unit, field.name in with_nulls)
-
-
-def _with_nulls(metadata: pq.FileMetaData) -> set[str]:
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    chunks = (group.column(index) for group in groups for index in range(group.num_columns))
-    return {c.path_in_schema for c in chunks if c.statistics and c.statistics.null_count}
+    return Column(field.name, dtype, (), unit)
 
 
 class FitsTable(Table):
@@ -78,13 +67,7 @@ class FitsTable(Table):
             # Astropy would copy the whole table on closing, if ``hdu.columns`` had been touched.
             self._nulls = {c.name: c.null for c in first.columns if isinstance(c.null, int)}
             self.columns = [
-                Column(
-                    c.name,
-                    first[c.name].dtype,
-                    _shape(first[c.name]),
-                    c.unit or None,
-                    c.name in self._nulls,
-                )
+                Column(c.name, first[c.name].dtype, _shape(first[c.name]), c.unit or None)
                 for c in first.columns
             ]
         self.is_empty = not self._n_rows

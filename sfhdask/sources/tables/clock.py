@@ -13,7 +13,7 @@ from sfhdask.store.pieces import Columns
 CLOCKS = ("time", "lookback_time", "snapshot", "redshift", "scale_factor")
 """In order of preference as a measure of cosmic age."""
 
-_REDSHIFT_TOLERANCE = 0.01  # of 1 + z
+REDSHIFT_TOLERANCE = 0.01  # of 1 + z
 _EARLIEST_AGE = 1e-3  # Gyr
 AGE_TOLERANCE = 0.01
 """Radiation and rounding move an age by a smaller share than this."""
@@ -82,7 +82,7 @@ class Clock:
         if own is None:
             wrong = {kind: v for kind, v in rows.items() if len(v) and v.min() != v.max()}
         else:
-            is_off = np.any(np.abs(own - redshift) > _REDSHIFT_TOLERANCE * (1 + redshift))
+            is_off = np.any(np.abs(own - redshift) > REDSHIFT_TOLERANCE * (1 + redshift))
             wrong = {kind: usable[kind] for kind in CLOCKS[::-1] if is_off and kind in usable}
         if wrong:
             kind, values = next(iter(wrong.items()))
@@ -104,7 +104,7 @@ class Clock:
         if "redshift" in rows:
             some = slice(None, None, 1 + len(snapshot) // 1000)
             stated = rows["redshift"][some]
-            differs = np.abs(stated - redshift[some]) > _REDSHIFT_TOLERANCE * (1 + stated)
+            differs = np.abs(stated - redshift[some]) > REDSHIFT_TOLERANCE * (1 + stated)
             if differs.any():
                 row = differs.argmax()
                 raise SfhdaskError(

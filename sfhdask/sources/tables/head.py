@@ -16,6 +16,7 @@ from sfhdask.sources.units import LIKE_A_UNIT, split_label, trailing_unit
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _ENTRY = re.compile(r"#\s*(?:(?:col(?:umn)?\s*)?(\d+)[.:)]*\s+)?([^\s:=]+)[\s:=]*(.*)", re.I)
 """A comment on one column: perhaps its number, then its name and a remark."""
+_SEXTRACTOR = re.compile(r"#\s+\d+\s+[A-Z][A-Z\d_]*(\s.*)?")
 
 
 def text_columns(
@@ -27,8 +28,13 @@ def text_columns(
     entries = [entry for line in comments if (entry := _ENTRY.fullmatch(line))]
     if top and top[0].startswith("# %ECSV"):
         names, units = _of_ecsv(path, top, len(names))
-    elif not any(names) and form.header is None:
-        names = _of_listing([entry for entry in entries if entry[1]], len(names)) or names
+    elif not any(names) and form.header is None and rows:
+        listed = [entry for entry in entries if entry[1]]
+        numbers = [int(entry[1]) for entry in listed]
+        if numbers[:1] == [1] and all(map(_SEXTRACTOR.fullmatch, top)):
+            names, units = _of_sextractor(path, top, len(names))
+        elif numbers in ([*range(len(names))], [*range(1, len(names) + 1)]):
+            names = [entry[2] for entry in listed]
     remarked = {plain(entry[2]): _unit_in(entry[3]) for entry in entries if _unit_in(entry[3])}
     units = [unit or remarked.get(plain(name), "") for name, unit in zip(names, units, strict=True)]
     if form.names and rows:
@@ -71,7 +77,7 @@ def _column(name: str, unit: str, cells: list[str], missing: Sequence[str]) -> C
     # A column of floats can start with zeros.
     is_whole = set(numerals) - {"0"} and all(re.fullmatch(r"-?\d{1,19}", n) for n in numerals)
     dtype: Any = object if 2 * len(numerals) < len(given) else np.int64 if is_whole else np.float64
-    return Column(name, np.dtype(dtype), (), stated, has_nulls=given != cells)
+    return Column(name, np.dtype(dtype), (), stated)
 
 
 def _unit_in(remark: str) -> str:
@@ -93,13 +99,11 @@ def _of_ecsv(path: str, top: list[str], width: int) -> tuple[list[str], list[str
     raise SfhdaskError(f"{path} has a damaged ECSV header. Write it again.")
 
 
-def _of_listing(entries: list[re.Match[str]], width: int) -> list[str]:
-    """The names in a header like SExtractor's, which numbers the columns and may skip a vector."""
-    numbers = [int(entry[1]) for entry in entries]
-    is_listing = len(numbers) >= min(2, width) > 0 and numbers == sorted(set(numbers))
-    if not (is_listing and numbers[0] <= 1 and numbers[-1] - numbers[0] < width):
-        return []
-    names = []
-    for entry, span in zip(entries, np.diff([*numbers, numbers[0] + width]), strict=True):
-        names += [entry[2], *(f"{entry[2]}_{component}" for component in range(1, span))]
-    return names
+def _of_sextractor(path: str, top: list[str], width: int) -> tuple[list[str], list[str]]:
+    from astropy.io.ascii import SExtractor
+
+    header = SExtractor().header
+    header.get_cols([*top, "0 " * width])
+    if len(header.cols) != width or int(top[-1].split()[1]) > width:
+        raise SfhdaskError(f"{path} lists more columns than the {width} in its rows. Correct it.")
+    return header.names, [column.unit or "" for column in header.cols]

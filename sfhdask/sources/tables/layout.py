@@ -25,8 +25,9 @@ _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)([ed][+-]?\d+)?|\d*\.\d+[+-]\d
 _NAME = re.compile(r'"[^"]*"|\S+?(?:\s*\[.*?\]|\s*\(.*?\))?(?=\s|$)')
 _UNIT = re.compile(r"\[.*?\]|\(.*?\)(?=\s|$)|\S+")
 _LISTED = re.compile(r"#\s*(col(umn)?\s*)?\d+[.:)]*\s+[a-z]", re.I)  # a line for each column
+_WORD = re.compile(r"[A-Z]?[a-z]{3,}")  # unlike M200, x, SFR or SubhaloMass, it could be prose
 _PROSE = {
-    *("the", "this", "and", "not", "is", "are", "was", "has", "="),
+    *("the", "this", "and", "not", "is", "are", "was", "has", "=", "vs", "versus"),
     *("of", "in", "for", "with", "from", "at", "by", "to", "on", "over"),
 }
 
@@ -37,13 +38,13 @@ class Form:
 
     expected: Collection[str] = ()
     """Names that its header may hold."""
+    asked: Collection[str] = ()
+    """Columns that the user names. FIRST:LAST is a history, so the header may be its times."""
     delimiter: str | None = None
     header: int | None = None
     """A line number, from 1, or 0 for no header."""
     names: Sequence[str] = ()
     missing: Sequence[str] = MISSING
-    has_steps: bool = False
-    """A range of columns is a history, so the header may be its times."""
 
 
 @dataclass(frozen=True)
@@ -185,23 +186,44 @@ class _Top:
                 return [*cells, ""]
         return cells[: self.width] if not any(cells[self.width :]) else cells
 
-    def known(self, index: int) -> int:
-        names = {plain(n) for cell in self.cells(index) for n in (cell, split_label(cell)[0])}
-        return len(names.intersection(map(plain, self.form.expected)))
+    def _among(self, index: int, names: Collection[str]) -> list[str]:
+        """The cells of a line that bear one of these names."""
+        wanted = {plain(end) for name in names for end in name.split(":")}
+        return [c for c in self.cells(index) if wanted & {plain(c), plain(split_label(c)[0])}]
+
+    def known(self, index: int) -> list[str]:
+        return self._among(index, [*self.form.expected, *self.form.asked])
 
     def header(self, end: int) -> int | None:
-        """Of the lines that could be it, the one with most of the expected names."""
+        """Of the lines that could be it, one with known names, and then one that is no comment."""
         could = [index for index in range(end) if self._could_be_header(index)]
-        known = {index: self.known(index) for index in could}
-        best = [index for index in could if known[index] == max(known.values())]
-        if bare := [index for index in best if not is_comment(self.lines[index])]:
-            return max(bare, key=lambda index: sum(map(bool, self.cells(index))) > 1)
-        if best and known[best[0]] and self.cells(best[0]) != self.cells(best[-1]):
-            raise self._doubt(best[0], f"line {best[-1] + 1} could be the header just as well")
+        named = [index for index in could if self.known(index)]
         above = [index for index in range(end) if is_filled(self.lines[index])][-1:]
-        if above and self.known(above[0]) > max(known.values(), default=0):
+        if above and not named and self.known(above[0]):
             return above[0]  # though its names do not fit
-        return best[-1] if best else None
+        could = named or could
+        if bare := [index for index in could if not is_comment(self.lines[index])]:
+            could = [max(bare, key=lambda index: sum(map(bool, self.cells(index))) > 1)]
+        if named and self.cells(could[0]) != self.cells(could[-1]):
+            raise self._doubt(could[0], f"line {could[-1] + 1} could be the header just as well")
+        if not (could and self._could_be_title(index := could[-1])):
+            return could[-1] if could else None
+        if named or LIKE_A_UNIT.search(self.lines[index]):
+            raise self._doubt(index, "it could be a title, or name the columns")
+        return None
+
+    def _could_be_title(self, index: int) -> bool:
+        """Unknown words between spaces, unless the user asks for one of them as a column."""
+        cells, known = self.cells(index), self.known(index)
+        words = [cell for cell in cells if _WORD.fullmatch(cell) and cell not in known]
+        if not words or re.search(f"[{_DELIMITERS}]", self.lines[index]):
+            return False
+        opens_sentence = cells[0] == words[0] and words[0].istitle()
+        if is_comment(self.lines[index]):
+            is_like_title = opens_sentence or len(words) >= len(known) + (plain(cells[0]) == "id")
+        else:
+            is_like_title = opens_sentence and any(map(str.islower, words))
+        return is_like_title and not self._among(index, self.form.asked)
 
     def _could_be_header(self, index: int) -> bool:
         cells = self.cells(index)
@@ -212,8 +234,8 @@ class _Top:
         if len(cells) != self.width or is_prose or not words or self._states_units(index):
             return False
         # Among unknown names, numbers must label steps. Otherwise this is a row with a mistake.
-        are_steps = self.form.has_steps or _counts_from(numbers)
-        return not numbers or self.known(index) > 0 or (are_steps and is_monotonic(numbers))
+        are_steps = any(":" in name for name in self.form.asked) or _counts_from(numbers)
+        return not numbers or bool(self.known(index)) or (are_steps and is_monotonic(numbers))
 
     def is_numbering(self, index: int, body: list[list[str]]) -> bool:
         """Whether what looks like the first row is a header of numbers."""

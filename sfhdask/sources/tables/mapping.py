@@ -12,11 +12,12 @@ import numpy as np
 
 from sfhdask.catalog.schema import HISTORIES, POPULATION, POSITIONS
 from sfhdask.errors import SfhdaskError, SfhdaskWarning, suggest
+from sfhdask.sources.ingest.sense import check_exact
 from sfhdask.sources.ingest.source import LEAVE_OUT
 from sfhdask.sources.ingest.units import fraction
 from sfhdask.sources.tables.clock import Clock
 from sfhdask.sources.tables.options import MappingOptions
-from sfhdask.sources.tables.table import Column, Table, as_kind, plain
+from sfhdask.sources.tables.table import Column, Table, as_kind, has_nulls, plain
 from sfhdask.sources.units import Conversion, conversion, is_unit, split_label
 from sfhdask.store.pieces import Columns
 from sfhdask.variables import Schema, Variable
@@ -52,6 +53,8 @@ class Field:
     component: int | None = None
     unit: str = ""
     """The source's."""
+    is_extra: bool = False
+    """Then whole numbers become floats if some are missing, which NaN must mark."""
 
     @property
     def kind(self) -> type:
@@ -68,11 +71,17 @@ class Field:
     def values(self, batch: Any, path: str) -> np.ndarray:
         """In the source's units."""
         label = f"In {path}, the column "
-        arrays = [as_kind(batch[c], self.kind, label + c.name) for c in self.columns]
+        has_gaps = self.is_extra and any(has_nulls(batch[c]) for c in self.columns)
+        kind = float if has_gaps else self.kind
+        arrays = [as_kind(batch[c], kind, label + c.name) for c in self.columns]
         if self.component is not None:
             return arrays[0][:, self.component]
         arrays = [a.squeeze(tuple(i for i in range(1, a.ndim) if a.shape[i] == 1)) for a in arrays]
-        return arrays[0] if len(arrays) == 1 else np.array(arrays, self.variable.dtype).T
+        return (
+            arrays[0]
+            if len(arrays) == 1
+            else np.array(arrays, None if has_gaps else self.variable.dtype).T
+        )
 
 
 @dataclass(frozen=True)
@@ -122,9 +131,13 @@ class Mapping:
 
     def _convert(self, name: str, raw: np.ndarray, redshift: Any) -> np.ndarray:
         field = self.fields[name]
-        if self.missing and field.kind is float:
+        if self.missing and (field.kind is float or (field.is_extra and field.kind is int)):
             with np.errstate(over="ignore"):
-                raw = np.where(np.isin(raw, np.array(self.missing, raw.dtype)), np.nan, raw)
+                marks = np.array(self.missing, raw.dtype if raw.dtype.kind == "f" else None)
+            raw = np.where(is_mark, np.nan, raw) if (is_mark := np.isin(raw, marks)).any() else raw
+        if field.kind is not float and raw.dtype.kind == "f":
+            check_exact(raw, f"In {self.table.path}, {name}")
+            return raw
         values = field.convert(raw, redshift)
         if field.convert.is_logarithm and not name.startswith("sfr"):  # where it stands for zero
             # Left as it is, such a mark is counted among the impossible values.
@@ -140,6 +153,8 @@ class Mapping:
         for name in [name for name in ROLES if name in rows]:
             values, where = rows.pop(name), f"In {self.table.path}, the column for {name}"
             is_empty = np.isnan(values)
+            if name == "upid":
+                is_empty = np.isin(values, self.missing) & (values != -1)
             if name == "is_central":
                 as_kind(np.where(is_empty, 0, values), bool, where)
             if name == "is_satellite" and np.any(values < 0):
@@ -315,9 +330,9 @@ def _extra(table: Table, name: str, unit: str | None, schema: Schema) -> Field:
             f"{name!r} cannot be the name of an extra column. Map it with --column instead, or "
             f"ask for it by position: col{table.columns.index(column) + 1}."
         )
-    is_exact = column.dtype.kind in "iub" and unit is None and not column.has_nulls
+    is_exact = column.dtype.kind in "iub" and unit is None
     dtype = column.dtype.newbyteorder("=") if is_exact or column.dtype.kind == "f" else np.float64
     unit = unit or column.stated_unit
     units = unit if unit and is_unit(unit) else "unknown"
     variable = Variable(stored, units, f"{name}, in the source's own units", dtype=dtype)
-    return Field(variable, columns, Conversion(), component, units)
+    return Field(variable, columns, Conversion(), component, units, is_extra=True)

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
 from sfhdask.errors import SfhdaskError
 from sfhdask.sources.readers.millennium.dump import Dump
 from sfhdask.sources.tables.binary import FitsTable, Hdf5Table, ParquetTable
-from sfhdask.sources.tables.layout import MISSING, Form, is_number
+from sfhdask.sources.tables.layout import is_number
 from sfhdask.sources.tables.options import FileOptions
 from sfhdask.sources.tables.table import Column, Table
 from sfhdask.sources.tables.text import TextTable, open_bytes
@@ -34,12 +33,9 @@ def open_table(path: Path, options: FileOptions, expected: Collection[str] = ())
         options.refuse("table", because=f"{path} holds just one table")
     format = next((name for name, sign in _BY_ASTROPY.items() if re.search(sign, start)), None)
     is_parquet, is_dump = start.startswith(b"PAR1"), start.startswith(b"#OK")
-    names = [*expected, *re.split(":", ":".join(options.column.values())), *options.columns]
     words = [mark for mark in options.missing if not is_number(mark)]
     if not (is_hdf5 or is_fits or is_parquet or is_dump or format):
-        has_steps = any(":" in source for source in options.column.values())
-        given = options.delimiter, options.header, options.names, [*MISSING, *words]
-        return TextTable(path, Form(names, *given, has_steps))
+        return TextTable(path, options.form(expected))
     fixed = ["delimiter", "header", "names", *(["missing"] if words else [])]
     options.refuse(*fixed, because=f"{path} is no plain text, and states its own layout")
     try:
@@ -47,7 +43,7 @@ def open_table(path: Path, options: FileOptions, expected: Collection[str] = ())
             return (Hdf5Table if is_hdf5 else FitsTable)(path, options.table)
         if is_parquet:
             return ParquetTable(path)
-        return AstropyTable(path, format) if format else Dump(path, names, options)
+        return AstropyTable(path, format) if format else Dump(path, expected, options)
     except SfhdaskError:
         raise
     except (OSError, ValueError) as error:
@@ -69,7 +65,7 @@ class AstropyTable(Table):
         table = self._read()
         self.is_empty, self.layout = not len(table), f"Astropy read it as {format}."
         self.columns = [
-            Column(name, c.dtype, c.shape[1:], str(c.unit or "") or None, np.ma.is_masked(c))
+            Column(name, c.dtype, c.shape[1:], str(c.unit or "") or None)
             for name, c in table.columns.items()
         ]
 

@@ -1,6 +1,7 @@
 """Options of the formats whose columns the user can map."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,7 +9,7 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from sfhdask.sources.ingest.options import IngestOptions
-from sfhdask.sources.tables.layout import is_number
+from sfhdask.sources.tables.layout import MISSING, Form, is_number
 
 
 def _pairs(value: Any) -> Any:
@@ -85,6 +86,12 @@ class FileOptions(MappingOptions):
     @property
     def missing_numbers(self) -> tuple[float, ...]:
         return tuple(float(mark) for mark in self.missing if is_number(mark))
+
+    def form(self, expected: Collection[str]) -> Form:
+        """Of a text table whose header may hold the ``expected`` names."""
+        asked = [name for name in (*self.column.values(), *self.columns) if name]
+        missing = [*MISSING, *(mark for mark in self.missing if not is_number(mark))]
+        return Form(expected, asked, self.delimiter, self.header, self.names, missing)
 
 
 class TableOptions(FileOptions):

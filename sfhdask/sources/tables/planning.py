@@ -8,10 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from sfhdask.catalog.halo_counts import HaloCounts
+from sfhdask.catalog.schema import GROUPS
 from sfhdask.errors import SfhdaskError
-from sfhdask.sources.ingest.source import LEAVE_OUT, Batch, Part, Source
+from sfhdask.sources.ingest.source import Batch, Part, Source
 from sfhdask.sources.tables.choosing import is_long, map_tables
 from sfhdask.sources.tables.clock import CLOCKS, Clock
+from sfhdask.sources.tables.hosts import with_host_masses
+from sfhdask.sources.tables.joining import join_tables
 from sfhdask.sources.tables.long import plan_long
 from sfhdask.sources.tables.mapping import (
     PROPERTIES,
@@ -21,7 +24,7 @@ from sfhdask.sources.tables.mapping import (
     extra_variables,
 )
 from sfhdask.sources.tables.options import TableOptions
-from sfhdask.sources.tables.spills import KEY, Spilled, join, spill_all
+from sfhdask.sources.tables.spills import Spilled, spill_all
 from sfhdask.sources.tables.table import Table
 from sfhdask.sources.tables.wide import Wide, other_times
 from sfhdask.store.pieces import Columns
@@ -30,7 +33,6 @@ from sfhdask.store.scratch import Scratch, select
 IDS_PER_FILE = 10**12
 
 _MOST_REDSHIFTS = 1000
-_MATCHED = "<matched>"
 
 
 def plan_tables(
@@ -53,13 +55,26 @@ def plan_tables(
         unique_ids="galaxy_id" not in fields,
     )
     first_ids = {table.path: i * IDS_PER_FILE for i, table in enumerate(tables)}
-    stacked = functools.partial(_stacked, source, first_ids, options, scratch)
+    stacked = functools.partial(_hosted, source, first_ids, scratch)
     histories = [mapping for mapping in mappings if mapping.fields.keys() & TRACKS]
     properties = [mapping for mapping in mappings if not mapping.fields.keys() & TRACKS]
     if not (histories and properties):
-        return stacked(mappings)
-    _check_joinable(histories[0], properties[0], options)
-    return _joined(stacked(histories), stacked(properties), scratch)
+        return stacked(options, mappings)
+    return join_tables(stacked, histories, properties, options, scratch)
+
+
+def _hosted(
+    source: Source,
+    first_ids: dict[str, int],
+    scratch: Scratch,
+    options: TableOptions,
+    mappings: Sequence[Mapping],
+) -> Source:
+    source, fields = _stacked(source, first_ids, options, scratch, mappings), mappings[0].fields
+    if "host_halo_mass" in fields or not fields.keys() >= {"upid", "galaxy_id", "halo_mass"}:
+        return source
+    groups = [group for group in GROUPS if group == "population" or source.grid]
+    return with_host_masses(source, groups, scratch)
 
 
 def _stacked(
@@ -146,46 +161,3 @@ def _check_snapshots(redshift: np.ndarray, path: str) -> None:
             "cone, give --light-cone. If it is one snapshot, give --redshift, and set the "
             "column aside with --column redshift=."
         )
-
-
-def _check_joinable(histories: Mapping, properties: Mapping, options: TableOptions) -> None:
-    pair = f"{histories.table.path} has histories and {properties.table.path} has not"
-    shared = histories.fields.keys() & properties.fields.keys()
-    if twice := sorted(shared - {"galaxy_id", *CLOCKS}):
-        raise SfhdaskError(
-            f"{pair}, so they are joined, but both have {', '.join(twice)}. Remove that from one."
-        )
-    if "galaxy_id" not in properties.fields or (
-        "galaxy_id" not in histories.fields and not is_long(histories.fields)
-    ):
-        raise SfhdaskError(f"{pair}. To join them, map a column of each to galaxy_id.")
-    if options.redshift is None:
-        raise SfhdaskError(f"{pair}. To join them, give the galaxies' redshift with --redshift.")
-
-
-def _joined(histories: Source, properties: Source, scratch: Scratch) -> Source:
-    """The table of properties is the population, and each history is given its row of it."""
-    reads = [(str(p.path), functools.partial(_keyed_histories, p)) for p in histories.parts]
-    entries = [functools.partial(_keyed_properties, part) for part in properties.parts]
-    batches = join("properties", spill_all("histories", reads, scratch), entries, scratch)
-    parts = [Part(batch.path, functools.partial(_matched, batch)) for batch in batches]
-    return dataclasses.replace(histories, parts=[*properties.parts, *parts], unique_ids=False)
-
-
-def _keyed_histories(part: Part) -> Iterator[Columns]:
-    for batch in part.read():
-        if rows := batch.histories:
-            yield rows | {KEY: rows["galaxy_id"]}
-
-
-def _keyed_properties(part: Part) -> Iterator[Columns]:
-    for batch in part.read():
-        if rows := batch.population:
-            own = {n: v for n, v in rows.items() if n not in ("galaxy_id", "redshift")}
-            yield own | {KEY: rows["galaxy_id"], _MATCHED: np.ones(len(rows["galaxy_id"]), bool)}
-
-
-def _matched(batch: Spilled) -> Iterator[Batch]:
-    rows = batch.load()
-    is_matched = rows.pop(_MATCHED, np.zeros(len(rows.pop(KEY)), bool))
-    yield Batch(histories=rows | {f"{LEAVE_OUT}absent from the table of properties": ~is_matched})

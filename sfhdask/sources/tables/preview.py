@@ -41,7 +41,7 @@ def _mapped(mapping: Mapping, options: TableOptions) -> Iterator[str]:
         yield "Each row is one step of a history."
     for batch in (batch for part in mapping.parts() for batch in mapping.read(part)):
         yield "\nFirst rows"
-        yield from first_rows(wide.histories(batch) if wide else batch, mapping.table.path)
+        yield from first_rows(wide.histories(batch) if wide else batch, mapping.table.path, options)
         return
 
 

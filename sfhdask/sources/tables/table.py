@@ -26,7 +26,6 @@ class Column:
     shape: tuple[int, ...] = ()
     """Of one row's value."""
     unit: str | None = None
-    has_nulls: bool = False
 
     @property
     def stated_unit(self) -> str | None:
@@ -142,6 +141,12 @@ def as_kind(values: Any, kind: type, label: str) -> np.ndarray:
     if kind is bool:
         _refuse((values != 0) & (values != 1), values, f"{label} is no flag", "Give 0 or 1")
     return values.astype(np.int64 if kind is int else bool, copy=False)
+
+
+def has_nulls(values: Any) -> bool:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values.null_count > 0
+    return np.ma.is_masked(values)
 
 
 def _refuse(is_bad: np.ndarray, values: np.ndarray, cause: str, remedy: str) -> None:

@@ -7,7 +7,7 @@ import gzip
 import itertools
 import re
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
@@ -118,10 +118,10 @@ def parse(
 
 
 class TextTable(Table):
-    def __init__(self, path: str | Path, expected: Collection[str] | Form = ()) -> None:
-        """``expected`` is names that the header may hold, or all that is known of the form."""
-        self.path = str(path)
-        form = expected if isinstance(expected, Form) else Form(expected)
+    def __init__(self, path: str | Path, form: Form | None = None) -> None:
+        """Without a ``form`` it is a code's own output: no options, and names only in comments."""
+        self.path, self._has_options = str(path), form is not None
+        form = form or Form(header=0)
         raw = first_lines(self.path)
         self._is_wrapped = bool(_WRAPPED_ARRAY.search(b"".join(raw)))
         lines = decoded([self._tidy(line) for line in raw])
@@ -136,7 +136,6 @@ class TextTable(Table):
         self._header = b"" if layout.header_row is None else _bare(raw[layout.header_row])
         self.comments = [line.strip() for line in lines[: layout.first_row] if is_comment(line)]
         self.is_empty = layout.first_row == len(lines)
-        self._has_options = form is expected  # and so messages may offer them
         self.layout = _in_words(layout) if self._has_options else ""
 
         width = len(layout.names)
@@ -299,10 +298,11 @@ class TextTable(Table):
             except pa.ArrowInvalid:
                 name, cell = self.columns[index].name, cells[index]
                 if is_number(cell) and kind == pa.int64():
-                    remedy = f"give {name} a unit to read it as floats"
-                    return f"{name} is {cell!r}, not a whole number. Correct it, or {remedy}."
-                remedy = ", or list it with --missing" if self._has_options else ""
-                return f"{name} is {cell!r}, which is not a number. Correct it{remedy}."
+                    wanted, remedy = "a whole number", f"give {name} a unit to read it as floats"
+                else:
+                    wanted, remedy = "a number", "list it with --missing"
+                remedy = remedy if self._has_options else "fetch the file again"
+                return f"{name} is {cell!r}, which is not {wanted}. Correct it, or {remedy}."
         return f"{text[:80]!r} has an unmatched quote. Correct it."
 
     def _lines_before(self, offset: int) -> int:

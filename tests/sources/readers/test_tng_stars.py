@@ -9,7 +9,6 @@ import pytest
 import xarray as xr
 from astropy.cosmology import FlatLambdaCDM
 
-import sfhdask
 from sfhdask.sources.readers.tng import snapshot
 from tests.sources import native_files as mock
 from tests.sources.star_files import FIELDS, mock_stars, write_run, write_stars
@@ -106,10 +105,12 @@ def test_snapshots_that_do_not_fit_are_refused(ingest, refused, run, tmp_path):
     refused("differ in their time", "tng", run)
 
 
-def test_trees_come_before_particles(ingest, run):
+def test_a_run_with_trees_and_particles_needs_a_choice(ingest, refused, run):
     mock.write_tng_trees(run.parent, [mock.mock_forest(2, 50, roots=[50])], final=50)
-    with pytest.warns(sfhdask.SfhdaskWarning, match="both trees and star particles"):
-        assert "sfr_main" in ingest("tng", run.parent, snapshots=":50")["histories"]
+    refused("both trees, .* and star particles", "tng", run.parent, snapshots=":50")
+    assert "histories" not in ingest("tng", run.parent, only="population")
+    from_trees = ingest("tng", run.parent, snapshots=":50", histories_from="trees")
+    assert "sfr_main" in from_trees["histories"]
     for option in {"histories_from": "particles"}, {"time_steps": 3}:
         assert "particle_count" in ingest("tng", run.parent, **option)["histories"]
 

@@ -33,6 +33,11 @@ def check(catalog):
         (",0,1\n" + COMMAS, BY_POSITION),
         ("Galaxies at 0 Gyr\n" + ROWS, BY_POSITION),
         ("1 0.2000D+11 0.1500E+01 0.1200-101\n2 0.3000D+10 0.2500E+00 0.1E+00\n", BY_POSITION),
+        ("# Simulated galaxy sfr\n" + ROWS, {"header": 0, "names": "id,stellar_mass,sfr"}),
+        ("# Simulated galaxy rates\n" + ROWS, BY_POSITION),
+        ("# Galaxy Mstar rate\n" + ROWS, {"column": ["stellar_mass=Mstar", "sfr=rate"]}),
+        ("# type stellar_mass sfr\n" + ROWS, {}),
+        ("Name stellar_mass sfr\n" + ROWS, {}),
         ("2\n" + ROWS, {"header": 1, "names": "id,stellar_mass,sfr"}),
         ("# ID stellar mass SFR\n" + ROWS, {"names": ["id", "stellar_mass", "sfr"]}),
         ("a b c\nx y z\n" + ROWS, {"header": 2, "column": ["stellar_mass=y", "sfr=z"]}),
@@ -76,6 +81,12 @@ def test_a_stated_unit_is_honoured(ingest, text_file, header):
             "no c",
         ),
         ("# this has sfr\n" + ROWS, {}, "No column .* with no header"),
+        ("# Simulated galaxy sfr\n" + ROWS, {}, "could be a title, or name the columns"),
+        ("Simulated galaxy sfr\n" + ROWS, {}, "could be a title"),
+        ("# TNG100 central sfr\n" + ROWS, {}, "could be a title"),
+        ("# Mean stellar_mass SFR\n" + ROWS, {}, "could be a title"),
+        ("# number mass [Msun/h] rate\n" + ROWS, BY_POSITION, "could be a title"),
+        ("# 1 ID\n# 2 SFR\n# 5 RADIUS\n" + ROWS, {}, "lists more columns than the 3"),
         ("# a sfr b\n# a b sfr\n" + ROWS, {}, "line 2 could be the header"),
         ("1 2 3\n" + ROWS, BY_POSITION, "could be a row, or number the columns"),
         ("0,1,2\n" + COMMAS, BY_POSITION, "could be a row, or number the columns"),
@@ -123,6 +134,25 @@ def test_a_vector_in_a_sextractor_header(ingest, text_file):
     path = text_file("# 1 NUMBER\n# 2 FLUX Two apertures [count]\n# 4 SFR [solMass/yr]\n1 5 6 7\n")
     galaxies = ingest("table", path, columns="FLUX_1", redshift=0)["population"]
     assert (galaxies["FLUX_1"].item(), galaxies["sfr"].item()) == (6, 7)
+
+
+def test_each_component_of_a_sextractor_vector_has_its_unit(ingest, text_file):
+    path = text_file("#   1 NUMBER\n#   2 MASS   In two apertures  [1e10 Msun/h]\n1 5 6\n")
+    galaxies = ingest("table", path, column="stellar_mass=MASS_1", **WITH_H)["population"]
+    assert galaxies["stellar_mass"].item() == pytest.approx(12e10)
+
+
+@pytest.mark.parametrize("mark", ["-99", "none", ""])
+def test_missing_whole_numbers_far_down_a_file(ingest, refused, text_file, part_bytes, mark):
+    part_bytes(2000)
+    long = 2**53 + 1
+    path = text_file("sfr,count,tree\n" + f"1,5,{long}\n" * 400 + f"2,{mark},{long}\n")
+    options = PLAIN | {"missing": "-99,none", "columns": "count,tree"}
+    galaxies = ingest("table", path, **options)["population"]
+    np.testing.assert_array_equal(galaxies["count"], [5] * 400 + [np.nan])
+    assert galaxies["tree"].values.tolist() == [long] * 401
+    path = text_file("sfr,count,tree\n" + f"1,5,{long}\n" * 400 + f"2,5,{mark}\n")
+    refused("tree has missing values, and whole numbers too long", "table", path, **options)
 
 
 def test_marks_for_missing_values(ingest, text_file):

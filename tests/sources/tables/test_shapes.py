@@ -179,6 +179,32 @@ def test_a_upid_of_minus_one_marks_a_central(ingest, text_file, column):
     galaxies = ingest("table", path, column=column, **PLAIN)["population"]
     assert galaxies["is_central"].values.tolist() == [True, False, True]
     assert galaxies["host_id"].values.tolist() == [0, 0, 12]
+    np.testing.assert_allclose(galaxies["host_halo_mass"], [1e12, 1e12, 5e11], rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", ["population", "wide", "long"])
+def test_satellites_get_their_hosts_mass_in_their_own_snapshot(read, tmp_path, part_bytes, shape):
+    part_bytes(100)
+    # 4 is in 3, which is in 9. The host of 5 is not listed, and that of 6 is below the floor.
+    rows = {"id": [4, 3, 5, 6, 9, 0], "upid": [3, 9, 77, 0, -1, -1], "a": 1.0, "b": 2.0}
+    rows |= {"halo_mass": np.arange(1, 7) * 1e11, "stellar_mass": [1e9] * 5 + [1e7]}
+    now = pd.DataFrame(rows).assign(redshift=0)
+    before = now.assign(redshift=1, halo_mass=now["halo_mass"] / 2)
+    frame = now if shape == "wide" else pd.concat([now, before])
+    frame.to_csv(path := tmp_path / "halos.csv", index=False)
+    options = {"catalog_units": True, "min_stellar_mass": 1e8, "h": 0.7, "omega_m": 0.3} | {
+        "population": {},
+        "wide": {"column": "sfr_main=a:b", "times": "0,5,13.4"},
+        "long": {"column": "sfr_main=a"},
+    }[shape]
+    catalog = read("table", path, **options)
+    assert len(catalog.children) == 1 + (shape != "population")
+    for node in catalog.children.values():
+        for redshift, galaxies in node.to_dataset().sortby("galaxy_id").groupby("redshift"):
+            assert galaxies["galaxy_id"].values.tolist() == [3, 4, 5, 6, 9]
+            assert galaxies["host_id"].values.tolist() == [9, 9, 77, 0, 9]
+            expected = np.array([5, 5, np.nan, 6, 5]) * 1e11 / (1 + redshift)
+            np.testing.assert_allclose(galaxies["host_halo_mass"], expected, rtol=1e-6)
 
 
 def test_a_table_of_host_halos(ingest, text_file):
@@ -260,6 +286,31 @@ def test_properties_and_histories_are_joined_on_id(read, tmp_path, part_bytes, i
     np.testing.assert_array_equal(histories["sfr_full"], SFR[[0, 2]])
     assert histories.attrs["left_out"] == {"absent from the table of properties": 1}
     assert catalog["population"]["galaxy_id"].values.tolist() == [8, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("properties", "cosmology", "redshift"),
+    [
+        ("galaxy_id stellar_mass redshift\n5 1e9 1\n", {}, 1),
+        ("galaxy_id stellar_mass\n5 1e9\n", {"h": 0.7, "omega_m": 0.3}, 1),
+        ("galaxy_id stellar_mass redshift\n5 3e9 1.01\n5 1e9 1\n", {"h": 0.7, "omega_m": 0.3}, 1),
+        ("galaxy_id stellar_mass redshift\n5 3e9 0\n5 1e9 2\n", {"h": 0.7, "omega_m": 0.3}, "no r"),
+        ("galaxy_id stellar_mass\n5 1e9\n", {}, "give the galaxies' redshift"),
+    ],
+)
+def test_either_table_of_a_join_gives_the_redshift(
+    ingest, refused, text_file, properties, cosmology, redshift
+):
+    paths = [text_file(properties, "a.txt"), text_file("galaxy_id a b\n5 1 2\n", "b.txt")]
+    times = [0, 2, float(sfhdask.Cosmology(0.7, 0.3).age(1))]
+    options = {"column": "sfr_full=a:b", "times": times, "catalog_units": True} | cosmology
+    if isinstance(redshift, str):
+        refused(redshift, "table", paths, **options)
+        return
+    catalog = ingest("table", paths, **options)
+    assert catalog["histories"]["stellar_mass"].item() == 1e9
+    assert catalog["histories"]["redshift"].item() == pytest.approx(redshift)
+    assert catalog["histories"]["redshift"].item() in catalog["population"]["redshift"]
 
 
 def test_files_with_other_properties_are_not_stacked(refused, text_file):

@@ -223,7 +223,9 @@ def test_an_astropy_cosmology_gives_its_own_ages():
     )["histories"]
     np.testing.assert_allclose(histories.time, cosmology.Planck18.age(redshifts).value, rtol=1e-12)
     np.testing.assert_allclose(histories.stellar_mass, MASS / cosmology.Planck18.h, rtol=1e-6)
-    again = sfhdask.from_arrays(sfr_full=SFR, time=histories.time, cosmology=cosmology.Planck18)
+    again = sfhdask.from_arrays(
+        sfr_full=SFR, time=histories.time, times_at="ends", cosmology=cosmology.Planck18
+    )
     np.testing.assert_allclose(again["histories"].redshift, 0.5, atol=1e-5)
 
 

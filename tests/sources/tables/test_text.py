@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from sfhdask import SfhdaskError
 from sfhdask.kernels.text import squeeze_blanks
+from sfhdask.sources.tables.layout import Form
 from sfhdask.sources.tables.table import as_kind
 from sfhdask.sources.tables.text import TextTable
 
@@ -48,7 +49,7 @@ SAVED_AS = {
 
 
 def parsed(path, names=EXPECTED):
-    table = TextTable(path, names)
+    table = TextTable(path, Form(names))
     kinds = {table.column(name): int if name == "id" else float for name in names}
     batches = [batch for part in table.parts([]) for batch in table.batches(part, kinds)]
     return {

@@ -90,6 +90,21 @@ def test_centres_are_not_guessed_to_be_ends(make, edges, options):
     )
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_centres_of_irregular_steps_from_the_big_bang_are_asked_about(seed):
+    rng = np.random.default_rng(seed)
+    edges = np.append(0, rng.uniform(0.2, 1.5, rng.integers(3, 9)).cumsum())
+    with pytest.raises(SfhdaskError, match="centres of the steps or their ends"):
+        wide("time", centres(edges), SFR[:, : len(edges) - 1])
+
+
+def test_centres_half_a_step_short_of_today_are_asked_about():
+    edges = TODAY - np.array([9, 6, 5, 3, 2.5, 1.5, 1, 0.5, 0])
+    with pytest.raises(SfhdaskError, match="centres of the steps or their ends"):
+        wide("time", centres(edges), cosmology=Planck18)
+    check(wide("time", edges[1:], cosmology=Planck18), np.append(0, edges[1:]))
+
+
 def test_centres_with_their_widths():
     with pytest.raises(SfhdaskError, match="centres of the steps or their ends"):
         wide("time", centres(UNEVEN + 1), dt=np.diff(UNEVEN))

@@ -12,13 +12,13 @@ from sfhdask.catalog.schema import POSITIONS, VELOCITIES
 from sfhdask.errors import SfhdaskError
 from sfhdask.sources.ingest.options import IngestOptions
 from sfhdask.sources.ingest.units import KPC_PER_MPC, fraction, scaled
+from sfhdask.sources.tables.hosts import PARENT
 from sfhdask.sources.tables.spills import KEY
 from sfhdask.sources.tables.table import Column, as_kind
 from sfhdask.sources.tables.text import TextTable
 from sfhdask.store.pieces import Columns
 from sfhdask.variables import Variable
 
-PARENT = "<parent>"
 """The ID of a halo that holds this one, or -1."""
 RADIUS = "<radius>"
 """In comoving Mpc. Halos that name no parent have this instead, and their ID as ``KEY``."""

@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from sfhdask.catalog.schema import POSITIONS
-from sfhdask.sources.readers.hlist.halos import PARENT, RADIUS
+from sfhdask.sources.readers.hlist.halos import RADIUS
+from sfhdask.sources.tables.hosts import PARENT
 from sfhdask.sources.tables.spills import KEY, Spilled, join, spill_all
 from sfhdask.store.pieces import Columns, Piece, read_piece
 from sfhdask.store.scratch import Scratch, Spill, bucket_count, concatenate, read_bucket, select

@@ -11,9 +11,9 @@ from sfhdask.catalog.schema import POSITIONS
 from sfhdask.errors import SfhdaskError
 from sfhdask.sources.ingest.source import Batch, Part, Reader, Source
 from sfhdask.sources.readers.hlist.halos import EXTRAS, HaloList, HaloListOptions
-from sfhdask.sources.readers.hlist.hosts import find_hosts, with_hosts
 from sfhdask.sources.readers.hlist.parents import with_parents
 from sfhdask.sources.simulation import simulation_for
+from sfhdask.sources.tables.hosts import find_hosts, with_hosts
 from sfhdask.sources.tables.spills import Spilled, spill_all
 from sfhdask.store.pieces import read_piece
 from sfhdask.store.scratch import Scratch, Spill

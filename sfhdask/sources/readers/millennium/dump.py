@@ -5,7 +5,6 @@ from collections.abc import Collection
 from pathlib import Path
 
 from sfhdask.errors import SfhdaskError
-from sfhdask.sources.tables.layout import MISSING, Form, is_number
 from sfhdask.sources.tables.options import FileOptions
 from sfhdask.sources.tables.text import TextTable, decoded, first_lines
 
@@ -23,9 +22,7 @@ class Dump(TextTable):
                 f"{path} is a failed query: {' '.join(opening)[:200]}. Run it again."
             )
         self._needs_closing = any(line.startswith("#OK") for line in opening)
-        missing = [*MISSING, *(mark for mark in options.missing if not is_number(mark))]
-        given = options.delimiter, options.header, options.names, missing
-        super().__init__(path, Form([*expected, *options.column.values()], *given))
+        super().__init__(path, options.form(expected))
 
     def _tidy(self, text: bytes) -> bytes:
         # A search for one rare letter is many times quicker than one for the words.

@@ -1,14 +1,13 @@
 """Plan the reading of a run: its population, and histories from trees or from star particles."""
 
 import functools
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from sfhdask.catalog.time_grid import TimeGrid
-from sfhdask.errors import SfhdaskError, SfhdaskWarning
+from sfhdask.errors import SfhdaskError
 from sfhdask.sources.ingest.source import Part, Reader, Source, row_ranges
 from sfhdask.sources.particles import binning
 from sfhdask.sources.particles.binning import Binning, step_edges
@@ -93,11 +92,9 @@ def _chosen(files: Files, options: TngOptions) -> Files:
             options.refuse("histories_from", because="there are no such histories to read")
         options.refuse("edges", "time_steps", because="no star particles are read")
         if has_stars and not options.histories_from:
-            warnings.warn(
-                "The inputs hold both trees and star particles, and the histories are from the "
-                "trees. Choose with --histories-from.",
-                SfhdaskWarning,
-                stacklevel=2,
+            raise SfhdaskError(
+                f"The inputs hold both trees, such as {files.trees[0]}, and star particles. Say "
+                "which give the histories: --histories-from trees or --histories-from particles."
             )
         return replace(files, snapshots={}, cutouts=[])
     if options.histories_from == "trees":

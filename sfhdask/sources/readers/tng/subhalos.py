@@ -47,7 +47,7 @@ _HALO_MASSES = {
 
 class TngOptions(StepOptions):
     histories_from: Literal["trees", "particles"] | None = Field(
-        None, description="Where the inputs hold both. Trees, unless time steps are given."
+        None, description="Needed where the inputs hold both, unless time steps are given."
     )
     aperture: Literal["bound", "two-radii", "one-radius"] = Field(
         "bound", description="For stellar mass and SFR. The radii are stellar half-mass radii."

@@ -1,15 +1,21 @@
 """Find each subhalo's host, wherever in the files that is."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from sfhdask.catalog.halo_counts import HaloCounts
+from sfhdask.catalog.schema import Group
 from sfhdask.errors import SfhdaskError
-from sfhdask.sources.readers.hlist.halos import PARENT
-from sfhdask.sources.tables.spills import KEY, Spilled, join
+from sfhdask.sources.ingest.source import Batch, Part, Source
+from sfhdask.sources.tables.spills import KEY, Spilled, join, spill_all
 from sfhdask.store.pieces import Columns, Piece, read_piece
-from sfhdask.store.scratch import Scratch, Spill, select
+from sfhdask.store.scratch import Scratch, Spill, scrambled, select
+
+PARENT = "<parent>"
+"""The ID of the halo that a row's own is in, or -1."""
 
 _MOST_ROUNDS = 6  # each doubles the depth of nesting that is resolved
 _GRANDPARENT, _IS_NESTED = "<grandparent>", "<parent is a subhalo>"
@@ -42,6 +48,43 @@ def with_hosts(halos: Columns, subhalos: Spilled) -> Columns:
     host_id, host_mass = halos["galaxy_id"].copy(), halos["halo_mass"].copy()
     host_id[~is_host], host_mass[~is_host] = found[KEY], found.get("host_halo_mass", np.nan)
     return halos | {"is_central": is_host, "host_id": host_id, "host_halo_mass": host_mass}
+
+
+def with_host_masses(source: Source, groups: Sequence[Group], scratch: Scratch) -> Source:
+    """A table's satellites get the ``halo_mass`` of the central that their ``host_id`` leads to."""
+    parts = []
+    for group in groups:
+        keyed = functools.partial(_keyed, group, source.is_periodic)
+        reads = [(str(part.path), functools.partial(keyed, part)) for part in source.parts]
+        batches = spill_all(f"{group}-rows", reads, scratch)
+        found = find_hosts(f"{group}-hosts", batches, scratch) if batches else []
+        read = functools.partial(_hosted, group, source.is_periodic)
+        parts += [
+            Part(batch.path, functools.partial(read, batch, subhalos))
+            for batch, subhalos in zip(batches, found, strict=True)
+        ]
+    return dataclasses.replace(source, parts=parts)
+
+
+def _rekeyed(ids: np.ndarray, rows: Columns, by_snapshot: bool) -> np.ndarray:
+    """IDs made to differ between snapshots, with their signs kept. Doing it again undoes it."""
+    if not (by_snapshot and "redshift" in rows):
+        return ids
+    bits = scrambled((np.asarray(rows["redshift"], np.float64) + 0.0).view(np.int64))
+    return ids ^ (scrambled(bits ^ (bits >> np.uint64(32))) >> np.uint64(1)).view(np.int64)
+
+
+def _keyed(group: Group, by_snapshot: bool, part: Part) -> Iterator[Columns]:
+    for batch in part.read():
+        if rows := getattr(batch, group):
+            ids, parents = (_rekeyed(rows[n], rows, by_snapshot) for n in ("galaxy_id", "host_id"))
+            yield rows | {"galaxy_id": ids, PARENT: parents}
+
+
+def _hosted(group: Group, by_snapshot: bool, batch: Spilled, subhalos: Spilled) -> Iterator[Batch]:
+    rows = with_hosts(batch.load(), subhalos)
+    rows |= {name: _rekeyed(rows[name], rows, by_snapshot) for name in ("galaxy_id", "host_id")}
+    yield Batch(**{group: rows}, halos=None if by_snapshot else HaloCounts())
 
 
 def _subhalos(batch: Spilled, spill: Spill) -> tuple[Piece, int]:
