@@ -20,6 +20,9 @@ EXTRAS = (
     Variable("unbinned_mass", "Msun", "birth mass of the stars born outside the time steps"),
 )
 
+PACKED = "birth", "birth_mass", "metallicity"
+"""What a history needs of each particle. The last may be absent."""
+
 _USUAL_STEPS = 100
 _LATEST_EDGE = 100  # Gyr
 _ROUNDING = 1e-6  # which can put a float32 birth time just beyond the last edge
@@ -91,6 +94,17 @@ class Binning:
         cells = np.linspace(0, self.birth_edges[-1], _CELLS + 1) * (1 - _ROUNDING)
         return np.searchsorted(self.birth_edges[1:], cells).astype(np.int32)
 
+    def pack(self, galaxy: np.ndarray, stars: Columns, places: np.ndarray, out: np.ndarray) -> None:
+        """Bin ``stars``, and put each in the next of its galaxy's ``places`` in ``out``."""
+        from sfhdask.kernels.particles import pack_stars
+
+        pack_stars(
+            galaxy,
+            np.ascontiguousarray(stars["birth"], np.float64),
+            *(np.ascontiguousarray(stars.get(name, ()), np.float32) for name in PACKED[1:]),
+            *(self.birth_edges, self.first_steps, places, out),
+        )
+
 
 class StarSums:
     """Some galaxies' histories, which gain their particles a block at a time, in any order."""
@@ -119,6 +133,15 @@ class StarSums:
             *(birth, mass, np.ascontiguousarray(metals, np.float32)),
             *(self._binning.birth_edges, self._binning.first_steps, self._sums),
         )
+
+    def add_packed(
+        self, galaxy: np.ndarray, starts: np.ndarray, stops: np.ndarray, packed: np.ndarray
+    ) -> None:
+        """Add runs of the rows that ``Binning.pack`` made."""
+        from sfhdask.kernels.particles import add_packed
+
+        self._has_metals |= packed.shape[1] == len(PACKED)
+        add_packed(galaxy, starts, stops, packed, self._sums)
 
     def histories(self, mass_unit: float = 1) -> Columns:
         """``mass_unit`` is that of the birth masses, in Msun."""

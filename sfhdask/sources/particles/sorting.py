@@ -14,14 +14,13 @@ import pandas as pd
 
 from sfhdask.errors import SfhdaskError
 from sfhdask.sources.ingest.source import history_rows, row_ranges
-from sfhdask.sources.particles.binning import Binning, StarSums
+from sfhdask.sources.particles.binning import PACKED, Binning, StarSums
 from sfhdask.store.pieces import Columns, Piece, read_piece
 from sfhdask.store.scratch import Spill, concatenate
 
 PART_WORK = 2**24
 """What one task adds up, counting a particle as 1 and a galaxy's run as ``_RUN_WORK``."""
 
-_OF_STARS = "birth", "birth_mass", "metallicity"
 _RUN_WORK = 16
 _FENCES = 64
 _START, _STOP, _MASS = "<start>", "<stop>", "mass"
@@ -45,32 +44,30 @@ class Share:
     runs: list[tuple[Piece, Piece, slice]]
 
 
-def spill_sorted(rows: Columns, where: str, spill: Spill) -> Block:
+def spill_sorted(batches: Sequence[Columns], binning: Binning, where: str, spill: Spill) -> Block:
     """Columns other than the particles' own must be the same throughout a galaxy."""
-    ids, galaxy = _numbered(rows["galaxy_id"])
-    counts = np.bincount(galaxy)
-    stops = np.cumsum(counts)
-    runs = {"galaxy_id": ids, _START: stops - counts, _STOP: stops}
-    for name in [name for name in rows if name not in ("galaxy_id", _MASS, *_OF_STARS)]:
-        runs[name] = _shared(name, rows[name], galaxy, ids, where)
+    rows = concatenate([{n: v for n, v in stars.items() if n not in PACKED} for stars in batches])
+    # A table that starts small stays in the cache, and makes this three times as fast.
+    galaxy, ids = pd.factorize(rows.pop("galaxy_id"), size_hint=1024)
+    runs = {name: _shared(name, v, galaxy, ids, where) for name, v in rows.items() if name != _MASS}
     if _MASS in rows:
-        runs[_MASS] = np.bincount(galaxy, np.where(rows["birth"] > 0, rows[_MASS], 0))
-    stars = {name: rows[name] for name in _OF_STARS if name in rows}
-    if np.any(galaxy[1:] < galaxy[:-1]):
-        from sfhdask.kernels.particles import order_by_galaxy
+        is_star = np.concatenate([stars["birth"] > 0 for stars in batches])
+        runs[_MASS] = np.bincount(galaxy, np.where(is_star, rows[_MASS], 0))
+    order = np.argsort(ids)
+    ids, counts = ids[order], np.bincount(galaxy)[order]
+    stops, places = np.cumsum(counts), np.empty(len(ids), np.int64)
+    places[order] = starts = stops - counts
+    runs = {name: values[order] for name, values in runs.items()}
+    runs |= {"galaxy_id": ids, _START: starts, _STOP: stops}
 
-        order_by_galaxy(galaxy, stops - counts, order := np.empty(len(galaxy), np.int64))
-        stars = {name: values.take(order) for name, values in stars.items()}
+    packed = np.empty((len(galaxy), len(batches[0].keys() & PACKED)), np.float32)
+    ends = np.cumsum([len(stars["birth"]) for stars in batches])
+    for stars, own in zip(batches, np.split(galaxy, ends[:-1]), strict=True):
+        binning.pack(own, stars, places, packed)
     work = stops + _RUN_WORK * np.arange(1, len(ids) + 1)
     some = np.unique(np.searchsorted(work, np.linspace(0, work[-1], _FENCES)))
     fences = [column.tolist() for column in (some, ids[some], work[some])]
-    return Block(spill.write(stars), spill.write(runs), fences)
-
-
-def _numbered(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct IDs in order, and each row's position among them."""
-    galaxy, distinct = pd.factorize(ids, sort=True)
-    return distinct, galaxy.astype(np.int64, copy=False)
+    return Block(spill.write({"packed": packed}), spill.write(runs), fences)
 
 
 def _shared(
@@ -120,8 +117,8 @@ def summed(share: Share, binning: Binning, where: str) -> Iterator[Columns]:
                 own = {name: values[low:high] for name, values in runs.items()}
                 own["galaxy_id"] = np.searchsorted(ids, own["galaxy_id"])
                 starts, stops = own.pop(_START), own.pop(_STOP)
-                rows = read_piece(stars, slice(int(starts[0]), int(stops[-1])))
-                sums.add(own["galaxy_id"], starts - starts[0], stops - starts[0], rows)
+                packed = read_piece(stars, slice(int(starts[0]), int(stops[-1])))["packed"]
+                sums.add_packed(own["galaxy_id"], starts - starts[0], stops - starts[0], packed)
                 seen.append(own)
         yield _properties(concatenate(seen), ids, where) | sums.histories()
 

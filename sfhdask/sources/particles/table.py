@@ -27,7 +27,7 @@ from sfhdask.sources.tables.mapping import (
 from sfhdask.sources.tables.options import FileOptions
 from sfhdask.sources.tables.table import Table
 from sfhdask.store.pieces import Columns
-from sfhdask.store.scratch import Scratch, Spill, concatenate, select
+from sfhdask.store.scratch import Scratch, Spill, select
 from sfhdask.variables import Schema, Variable
 
 OF_PARTICLES = Schema(
@@ -140,9 +140,9 @@ def _sort(
         if len((stars := _screened(rows, binning, counts))["galaxy_id"]):
             waiting.append(stars)
         if sum(len(stars["galaxy_id"]) for stars in waiting) >= BLOCK_ROWS:
-            blocks.append(spill_sorted(concatenate(waiting), where, spill))
+            blocks.append(spill_sorted(waiting, binning, where, spill))
             waiting.clear()
-    return blocks + ([spill_sorted(concatenate(waiting), where, spill)] if waiting else []), counts
+    return blocks + ([spill_sorted(waiting, binning, where, spill)] if waiting else []), counts
 
 
 def _screened(rows: Columns, binning: Binning, counts: Counter[str]) -> Columns:

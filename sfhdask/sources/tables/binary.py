@@ -1,7 +1,8 @@
 """Parquet, FITS and HDF5 tables, read a range of rows at a time."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,9 @@ from astropy.table.meta import get_header_from_yaml
 from sfhdask.errors import SfhdaskError, suggest
 from sfhdask.sources.readers.hdf5 import open_hdf5
 from sfhdask.sources.tables.table import Column, Table, row_parts, rows_in_part
+
+_PACKED = ".gz", ".bz2"
+_CACHED_BYTES = 2**19
 
 
 class ParquetTable(Table):
@@ -61,11 +65,15 @@ class FitsTable(Table):
             tables = {h.name or str(i): i for i, h in enumerate(file) if isinstance(h, kinds)}
             self._index = tables[_choose(self.path, list(tables), member)]
             hdu = file[self._index]
-            if path.suffix != ".gz" and hdu.fileinfo()["datLoc"] + hdu.size > path.stat().st_size:
+            if (
+                path.suffix.lower() not in _PACKED
+                and hdu.fileinfo()["datLoc"] + hdu.size > path.stat().st_size
+            ):
                 raise SfhdaskError(f"{path} is cut short. Fetch it again.")
             self._n_rows, first = hdu.header["NAXIS2"], hdu.data[:1]
             # Astropy would copy the whole table on closing, if ``hdu.columns`` had been touched.
             self._nulls = {c.name: c.null for c in first.columns if isinstance(c.null, int)}
+            self._records = _Records.of(hdu, first) if path.suffix.lower() not in _PACKED else None
             self.columns = [
                 Column(c.name, first[c.name].dtype, _shape(first[c.name]), c.unit or None)
                 for c in first.columns
@@ -76,9 +84,11 @@ class FitsTable(Table):
         return row_parts(self._n_rows, used)
 
     def batches(self, part: range, kinds: Mapping[Column, type]) -> Iterator[dict[Column, Any]]:
-        with self._open() as file:
-            rows = file[self._index].data[part.start : part.stop]
-            batch = {column: _fits_values(rows, column) for column in kinds}
+        batch = self._records.read(self.path, part, kinds) if self._records else {}
+        if coded := [column for column in kinds if column not in batch]:
+            with self._open() as file:
+                rows = file[self._index].data[part.start : part.stop]
+                batch |= {column: _fits_values(rows, column) for column in coded}
         for column in [column for column in kinds if column.name in self._nulls]:
             batch[column] = np.ma.masked_equal(batch[column], self._nulls[column.name])
         yield batch
@@ -88,11 +98,46 @@ class FitsTable(Table):
             return fits.open(self.path, lazy_load_hdus=False)
 
 
+@dataclass(frozen=True)
+class _Records:
+    """The rows of a binary FITS table. Astropy copies all their columns to make any slice."""
+
+    start: int
+    dtype: np.dtype
+    plain: set[str]
+    """The columns of numbers that are stored as they are."""
+    flags: set[str]
+
+    @classmethod
+    def of(cls, hdu: Any, first: Any) -> _Records | None:
+        if not isinstance(hdu, fits.BinTableHDU):
+            return None
+        codes = {c.name: c.format.format for c in first.columns if not (c.bscale or c.bzero)}
+        plain = {name for name, code in codes.items() if code in "BIJKED"}
+        flags = {name for name, code in codes.items() if code == "L"}
+        return cls(hdu.fileinfo()["datLoc"], np.asarray(first).dtype, plain, flags)
+
+    def read(self, path: str, part: range, columns: Iterable[Column]) -> dict[Column, Any]:
+        """Those of the columns that need no decoding by astropy."""
+        offset = self.start + part.start * self.dtype.itemsize
+        rows = np.asarray(np.memmap(path, self.dtype, "r", offset, len(part)))
+        stored = {c: rows[c.name] for c in columns if c.name in self.plain | self.flags}
+        batch = {c: np.empty(v.shape, v.dtype.newbyteorder("=")) for c, v in stored.items()}
+        step = max(1, _CACHED_BYTES // self.dtype.itemsize)
+        for start in range(0, len(part), step):
+            for column, values in stored.items():
+                batch[column][start : start + step] = values[start : start + step]
+        return {c: _fits_flags(v) if c.name in self.flags else v for c, v in batch.items()}
+
+
 def _fits_values(rows: Any, column: Column) -> np.ndarray:
-    if not rows.columns[column.name].format.endswith("L"):
-        return np.array(rows[column.name], column.dtype.newbyteorder("="))
-    # A flag is T, F or a zero byte for null, which astropy would give as False.
-    letters = np.array(rows.view(np.ndarray)[column.name])
+    if rows.columns[column.name].format.endswith("L"):
+        return _fits_flags(np.array(rows.view(np.ndarray)[column.name]))
+    return np.array(rows[column.name], column.dtype.newbyteorder("="))
+
+
+def _fits_flags(letters: np.ndarray) -> np.ndarray:
+    """A flag is T, F or a zero byte for null, which astropy would give as False."""
     flags = letters == ord("T")
     return flags if letters.all() else np.ma.masked_array(flags, letters == 0)
 

@@ -164,6 +164,25 @@ def test_opening_a_fits_table_does_not_load_it(tmp_path):
     assert peak < path.stat().st_size / 4
 
 
+@pytest.mark.parametrize("suffix", ["fits", "fits.gz"])
+def test_every_kind_of_fits_column_reads_as_in_astropy(ingest, tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr("sfhdask.sources.tables.table.PART_VALUES", 16 * 40)
+    monkeypatch.setattr("sfhdask.sources.tables.binary._CACHED_BYTES", 1000)
+    rng = np.random.default_rng(0)
+    table = Table({f"n{i}": rng.integers(100, size=99).astype(t) for i, t in enumerate("BhHiIqfd")})
+    table["text"], table["flag"] = "abc", rng.random(99) < 0.5
+    table["sfr"], table["pair"] = rng.random(99), rng.random((99, 2))
+    table.write(path := tmp_path / f"t.{suffix}")
+    with fits.open(path, "update") as file:
+        file[1].header["TSCAL2"], file[1].header["TZERO4"] = 0.5, 7
+    names = [*table.colnames[:8], "flag"]
+    galaxies = ingest("table", path, columns=[*names, "pair_1"], **PLAIN)["population"]
+    expected = fits.getdata(path)
+    for name in names:
+        np.testing.assert_array_equal(galaxies[name], expected[name])
+    np.testing.assert_array_equal(galaxies["pair_1"], expected["pair"][:, 1])
+
+
 def test_a_null_fits_flag_is_not_false(ingest, tmp_path):
     Table({"sfr": [1.0, 2, 3], "is_central": [True, False, True]}).write(
         path := tmp_path / "t.fits"
