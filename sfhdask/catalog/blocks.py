@@ -18,24 +18,24 @@ from sfhdask.compute.draws import Draw, Stream
 from sfhdask.compute.jackknife import N_BLOCKS
 from sfhdask.compute.passes import Passes
 from sfhdask.compute.reduction import Chunk, Reduction, add
-from sfhdask.kernels.blocks import deal, halve
+from sfhdask.kernels.blocks import deal, halve, slice_all
 from sfhdask.variables import GALAXY
 
 _HALVINGS = N_BLOCKS.bit_length() - 1
 _DRAWN = 128 * N_BLOCKS
 _LEAST_HALOS = 8 * N_BLOCKS  # with fewer, the borders of regions would cut through too many
 
-_Halving = tuple[str, np.ndarray]
-"""A position, and where along it each of the regions so far is cut in two."""
+_Cuts = tuple[str, np.ndarray]
+"""A position, and where the regions so far are cut along it: each once, or all on a grid."""
 
 
 @dataclass(frozen=True)
 class Blocks:
     """Add ``columns(galaxies)`` to those of a reduction, and call ``numbers`` on its chunks."""
 
-    halvings: tuple[_Halving, ...] = ()
+    cuts: tuple[_Cuts, ...] = ()
     by_host: bool = False
-    suits_totals: bool = True
+    is_grid: bool = False
 
     @classmethod
     def of(cls, sample: Sample, *, for_totals: bool = False) -> Passes[Blocks]:
@@ -54,30 +54,35 @@ class Blocks:
         if not all(name in galaxies.variables for name in POSITIONS):
             return halos
         if (limits := (yield from _filled_limits(sample))) is not None:
-            return cls(_equal_volumes(limits))
+            return cls(_equal_volumes(limits), is_grid=True)
         if for_totals or galaxies.sizes[GALAXY] < _LEAST_HALOS:
             return halos
         positions = yield from _some_halos(sample)
         if len(positions) < _LEAST_HALOS:
             return halos
-        return cls(_equal_numbers(positions), suits_totals=False)
+        return cls(_equal_numbers(positions))
+
+    @property
+    def suits_totals(self) -> bool:
+        return self.is_grid or not self.cuts
 
     @property
     def attrs(self) -> dict[str, str]:
         """For a result, to say what was resampled."""
-        kind = "regions" if self.halvings else "halos" if self.by_host else "galaxies"
+        kind = "regions" if self.cuts else "halos" if self.by_host else "galaxies"
         return {"resampled": kind}
 
     def columns(self, galaxies: xr.Dataset) -> dict[str, Any]:
-        names = ["host_id"] if self.by_host else [name for name, _ in self.halvings]
+        names = ["host_id"] if self.by_host else [name for name, _ in self.cuts]
         return {_key(name): galaxies[name].variable for name in names}
 
     def numbers(self, chunk: Chunk) -> np.ndarray:
         """The block of each row of a chunk, from 0 to ``N_BLOCKS - 1``."""
         blocks = np.zeros(len(chunk.rows), np.int32)
-        for name, cuts in self.halvings:
-            halve(np.ascontiguousarray(chunk[_key(name)], np.float32), cuts, blocks)
-        if not self.halvings:
+        split = slice_all if self.is_grid else halve
+        for name, cuts in self.cuts:
+            split(np.ascontiguousarray(chunk[_key(name)], np.float32), cuts, blocks)
+        if not self.cuts:
             rows = np.ascontiguousarray(chunk.rows, np.int64)
             hosts = chunk[_key("host_id")] if self.by_host else rows
             deal(np.ascontiguousarray(hosts, np.int64), rows, N_BLOCKS, blocks)
@@ -100,16 +105,15 @@ def _filled_limits(sample: Sample) -> Passes[np.ndarray | None]:
     return np.clip([limits.get(axis, (0, side)) for axis in "xyz"], 0, side)
 
 
-def _equal_volumes(limits: np.ndarray) -> tuple[_Halving, ...]:
-    corners, sides = limits[None, :, 0].astype(float), np.diff(limits)[:, 0].astype(float)
-    halvings = []
+def _equal_volumes(limits: np.ndarray) -> tuple[_Cuts, ...]:
+    """A grid, from halving the longest side each time."""
+    parts = np.ones(3, int)
     for _ in range(_HALVINGS):
-        axis = int(sides.argmax())
-        sides[axis] /= 2
-        corners = corners.repeat(2, axis=0)
-        corners[1::2, axis] += sides[axis]
-        halvings.append((POSITIONS[axis], corners[1::2, axis].astype(np.float32)))
-    return tuple(halvings)
+        parts[(np.diff(limits)[:, 0] / parts).argmax()] *= 2
+    return tuple(
+        (name, np.linspace(low, high, n + 1, dtype=np.float32)[1:-1])
+        for name, (low, high), n in zip(POSITIONS, limits, parts, strict=True)
+    )
 
 
 def _some_halos(sample: Sample) -> Passes[np.ndarray]:
@@ -128,7 +132,7 @@ def _draw(chunk: Chunk) -> Draw:
     return Draw.of(chunk, _DRAWN, 0, Stream.SAMPLE)
 
 
-def _equal_numbers(positions: np.ndarray) -> tuple[_Halving, ...]:
+def _equal_numbers(positions: np.ndarray) -> tuple[_Cuts, ...]:
     """Cut at medians, each time along the axis on which the regions are widest."""
     regions, halvings = [positions], []
     for _ in range(_HALVINGS):

@@ -1,5 +1,6 @@
 """Random draws that depend on a seed and on row positions, and never on the chunking."""
 
+import functools
 from dataclasses import dataclass
 from enum import IntEnum, unique
 from typing import Any, cast
@@ -35,6 +36,7 @@ class Stream(IntEnum):
     VALIDATION = 303
 
 
+@functools.lru_cache
 def stream_key(seed: int, stream: int) -> int:
     """The key of a stream for ``kernels.hashing``."""
     return np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64).view(np.int64).item()
@@ -66,15 +68,17 @@ class Draw:
         return cls(size, priority[kept], chunk.take(among[kept]))
 
     def __add__(self, other: Draw) -> Draw:
-        first, second = self.galaxies, other.galaxies
-        both = Chunk(
-            {name: np.concatenate([values, second[name]]) for name, values in first.items()},
-            np.concatenate([first.rows, second.rows]),
-            None if first.weights is None else np.append(first.weights, cast(Any, second.weights)),
-        )
         priority = np.concatenate([self.priority, other.priority])
         kept = _lowest(priority, self.size)
-        return Draw(self.size, priority[kept], both.take(kept))
+        return Draw(self.size, priority[kept], joined(self.galaxies, other.galaxies).take(kept))
+
+
+def joined(first: Chunk, second: Chunk) -> Chunk:
+    return Chunk(
+        {name: np.concatenate([values, second[name]]) for name, values in first.items()},
+        np.concatenate([first.rows, second.rows]),
+        None if first.weights is None else np.append(first.weights, cast(Any, second.weights)),
+    )
 
 
 def _lowest(priority: np.ndarray, size: int) -> np.ndarray:

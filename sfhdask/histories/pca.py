@@ -60,7 +60,7 @@ PCA = Schema(
     Variable("basis", "1", f"the principal components, up to {MOST_MODES}", ("mode", "time")),
     Variable("basis_variance", "1", "variance along each component of the basis", ("mode",)),
     bin_counts("n_galaxies", "galaxies that define the components"),
-    bin_counts("n_rows", "those galaxies without their weights"),
+    bin_counts("n_rows", "galaxies that define the components, each counted once"),
     bin_counts("n_empty", "left out for no star formation or no final mass"),
     bin_counts("n_invalid", "left out for a negative or non-finite value"),
     *with_uncertainty(

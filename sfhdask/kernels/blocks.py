@@ -24,6 +24,18 @@ def halve(positions: Float32_1D, cuts: Float32_1D, regions: OutInt32_1D) -> None
 
 
 @kernel
+def slice_all(positions: Float32_1D, cuts: Float32_1D, regions: OutInt32_1D) -> None:
+    """Split every region at all the cuts. With no cut to look up, this vectorises."""
+    for start in range(0, len(regions), 2048):
+        own, places = regions[start : start + 2048], positions[start : start + 2048]
+        for i in range(len(own)):
+            own[i] *= np.int32(len(cuts) + 1)
+        for cut in cuts:
+            for i in range(len(own)):
+                own[i] += np.int32(places[i] >= cut)
+
+
+@kernel
 def deal(hosts: Int64_1D, rows: Int64_1D, n_blocks: int, blocks: OutInt32_1D) -> None:
     """Deal halos out at random. A galaxy whose host is unknown goes by its row."""
     for i in range(len(blocks)):

@@ -14,11 +14,16 @@ def split_mix(key: int, count: int) -> np.uint64:
     return x ^ (x >> np.uint64(31))
 
 
+@inline
+def unit_interval(key: int, count: int) -> float:
+    return (np.int64(split_mix(key, count) >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
 @kernel
 def uniform_at(key: int, counts: Int64_1D, uniform: OutFloat64_1D) -> None:
     """One number in (0, 1) for each count."""
     for i in range(len(counts)):
-        uniform[i] = (np.int64(split_mix(key, counts[i]) >> np.uint64(12)) + 0.5) * 2.0**-52
+        uniform[i] = unit_interval(key, counts[i])
 
 
 @kernel

@@ -13,20 +13,19 @@ from sfhdask.catalog.blocks import Blocks
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, as_dataset, require
 from sfhdask.compute.bins import bin_counts
-from sfhdask.compute.draws import Draw, Stream
 from sfhdask.compute.jackknife import (
     N_BLOCKS,
     error_of_ratio,
     paired,
     standard_error,
-    sums_by_block,
     with_uncertainty,
 )
 from sfhdask.compute.passes import Passes, in_passes, one_pass, together
 from sfhdask.compute.quantiles import Counts, Search, Windows
 from sfhdask.compute.reduction import Chunk, Reduction, add
 from sfhdask.errors import SfhdaskError, TooFewGalaxiesError
-from sfhdask.histories.statistics.cells import By, Cells
+from sfhdask.histories.statistics.cells import By, CellDraw, Cells, members
+from sfhdask.kernels.cells import weigh_cells
 from sfhdask.options import Labels, Option, checked_by
 from sfhdask.variables import GALAXY, Schema, Variable
 
@@ -35,9 +34,9 @@ PERCENTILE = Variable("percentile", "%", "percentile", ("percentile",), is_coord
 _MOST_NUMBERS = 200_000  # bins x steps x percentiles
 _TABLE_SIZE = 2**23  # values in all the draws, and levels in all the histograms
 _MOST_COUNTINGS = 12  # each narrows a level at least tenfold
+_MOST_DRAWN = 2048
 
-_Key = tuple[str, int]
-"""A variable and a cell."""
+_Columns = dict[str, xr.DataArray]
 
 
 def _check_percentiles(percentiles: Sequence[float]) -> None:
@@ -109,12 +108,13 @@ def binned_statistics(
     sample = yield from Sample.of(galaxies, sample)
     shares = np.array(percentiles, float) / 100
     binned = {name: galaxies[name] for name in cells.edges}
-    searches, totals, blocks = yield from _search(sample, values, binned, cells, shares, n_series)
+    blocks, draw = yield from _drawn(sample, values, binned, cells, n_series)
+    searches = _searches(draw, values, shares)
+    weights = yield from _counted(sample, searches, values, binned, cells, blocks, draw.occupied)
 
-    found = _of_cells(totals, cells.size, blocks)
+    found = _of_cells(weights, draw, blocks)
     for name, column in values.items():
-        own = {cell: search for (of, cell), search in searches.items() if of == name}
-        found |= _of_variable(name, column, own, cells.size, min_galaxies)
+        found |= _of_variable(name, column, searches[name], draw, min_galaxies)
     sizes = dict(galaxies.sizes) | dict(zip(cells.dims, cells.shape, strict=True))
     sizes["percentile"] = len(shares)
     found["percentile"] = np.array(percentiles)
@@ -147,7 +147,7 @@ def schema_of(values: Mapping[str, Any], dims: tuple[str, ...]) -> Schema:
     variables = [
         PERCENTILE,
         *with_uncertainty(bin_counts("n_galaxies", "galaxies in the bin", *dims)),
-        bin_counts("n_rows", "those galaxies without their weights", *dims),
+        bin_counts("n_rows", "galaxies in the bin, each counted once", *dims),
         *with_uncertainty(Variable("share", "1", "share of the sample in the bin", dims)),
         bin_counts("n_outside", "galaxies of the sample in no bin"),
     ]
@@ -180,53 +180,61 @@ def _width(column: xr.DataArray) -> int:
     return math.prod(size for dim, size in column.sizes.items() if dim != GALAXY)
 
 
-def _search(
-    sample: Sample,
-    values: dict[str, xr.DataArray],
-    binned: dict[str, xr.DataArray],
-    cells: Cells,
-    shares: np.ndarray,
-    n_series: int,
-) -> Passes[tuple[dict[_Key, Search], dict[int, Any], Blocks]]:
-    """Draw from each cell, and then count until every percentile is pinned down."""
-    draw_size = min(_TABLE_SIZE // n_series, 2048)
-    drawing = Reduction(
-        functools.partial(_draw, cells, draw_size), add, name="bin-draws", picks_rows=True
-    )
-    first = yield from together(
-        {0: Blocks.of(sample), 1: one_pass(drawing.over_galaxies(binned | values, sample=sample))}
-    )
-    blocks, draws = first[0], first[1]
-    if not draws:
+def _drawn(
+    sample: Sample, values: _Columns, binned: _Columns, cells: Cells, n_series: int
+) -> Passes[tuple[Blocks, CellDraw]]:
+    size = min(_TABLE_SIZE // n_series, _MOST_DRAWN)
+    of_chunk = functools.partial(CellDraw.of, cells, size, list(values))
+    drawing = Reduction(of_chunk, add, name="bin-draws", picks_rows=True)
+    work = drawing.over_galaxies(binned | values, sample=sample)
+    blocks, draw = (yield from together({0: Blocks.of(sample), 1: one_pass(work)})).values()
+    if not draw.n_rows.any():
         raise TooFewGalaxiesError(
             "No galaxy of the sample is in any bin. Widen the sample or the bins, whose edges are "
             "in each column's own units and not logarithms."
         )
-    levels = _TABLE_SIZE // (n_series * len(draws) // cells.size * max(len(shares), 1) or 1)
-    searches = {
-        (name, cell): Search(
+    return blocks, draw
+
+
+def _searches(draw: CellDraw, values: _Columns, shares: np.ndarray) -> dict[str, Search]:
+    n_windows = len(draw.occupied) * sum(map(_width, values.values())) * len(shares)
+    bits = min((_TABLE_SIZE // max(n_windows, 1)).bit_length() - 1, 9)
+    rows, is_whole = draw.members(), draw.n_rows[draw.occupied] <= draw.size
+    return {
+        name: Search(
             _as_table(draw.galaxies[name]),
             draw.galaxies.weights,
+            rows,
             shares[:0] if column.dtype == bool else shares,
-            draw_size=draw_size,
-            bits=min(levels.bit_length() - 1, 9),
+            is_whole=is_whole,
+            bits=bits,
         )
         for name, column in values.items()
-        for cell, draw in draws.items()
     }
-    totals = None
+
+
+def _counted(
+    sample: Sample,
+    searches: dict[str, Search],
+    values: _Columns,
+    binned: _Columns,
+    cells: Cells,
+    blocks: Blocks,
+    occupied: np.ndarray,
+) -> Passes[np.ndarray]:
+    """Count until every percentile is pinned down. Returns the weights that ``_count`` does."""
     for _ in range(_MOST_COUNTINGS):
-        windows = {key: search.windows for key, search in searches.items() if search.windows}
-        if totals and not windows:
-            break
-        columns = binned | {name: values[name] for name, _ in windows}
+        windows = {name: search.windows for name, search in searches.items() if search.windows}
+        columns = binned | {name: values[name] for name in windows}
         columns |= blocks.columns(sample.galaxies)
-        count = functools.partial(_count, cells, blocks, windows)
+        count = functools.partial(_count, cells, occupied, blocks, windows)
         counting = Reduction(count, add, name="bin-counts", picks_rows=True)
-        counts, totals = yield counting.over_galaxies(columns, sample=sample)
-        for key, counted in counts.items():
-            searches[key].take(counted)
-    return searches, totals or {}, blocks
+        counts, weights = yield counting.over_galaxies(columns, sample=sample)
+        for name, counted in counts.items():
+            searches[name].take(counted)
+        if not any(search.windows for search in searches.values()):
+            break
+    return weights
 
 
 def _as_table(values: np.ndarray) -> np.ndarray:
@@ -234,61 +242,49 @@ def _as_table(values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(values, kind).reshape(len(values), math.prod(values.shape[1:]))
 
 
-def _draw(cells: Cells, size: int, chunk: Chunk) -> dict[int, Draw]:
-    members = cells.members(chunk)
-    return {
-        cell: Draw.of(chunk, size, 0, Stream.PERCENTILES, among=rows)
-        for cell, rows in members.items()
-    }
-
-
 def _count(
-    cells: Cells, blocks: Blocks, windows: dict[_Key, Windows], chunk: Chunk
-) -> tuple[dict[_Key, Counts], dict[int, tuple[np.ndarray, int]]]:
-    """Each variable's counts, and each cell's weight in each block with its number of rows.
-
-    Cell -1 is the whole sample.
-    """
-    tables = {name: _as_table(chunk[name]) for name in {name for name, _ in windows}}
-    numbers, counts, ones = blocks.numbers(chunk), {}, np.ones(len(chunk.chosen))
-    everyone: Any = slice(None) if chunk.in_sample is None else chunk.chosen
-    totals = {-1: (sums_by_block(numbers[everyone], chunk.weights_at(everyone)), len(ones))}
-    for cell, rows in cells.members(chunk).items():
-        own_blocks, given = numbers.take(rows), chunk.weights_at(rows)
-        totals[cell] = sums_by_block(own_blocks, given), len(rows)
-        weights = ones[: len(rows)] if given is None else given
-        for name, table in tables.items():
-            if (name, cell) in windows:
-                counts[name, cell] = windows[name, cell].count(table, rows, weights, own_blocks)
-    return counts, totals
+    cells: Cells, occupied: np.ndarray, blocks: Blocks, windows: dict[str, Windows], chunk: Chunk
+) -> tuple[dict[str, Counts], np.ndarray]:
+    """Each variable's counts, and each block's weight outside the cells and then in each."""
+    in_cells, in_blocks = cells.numbers(chunk), blocks.numbers(chunk)
+    weights = np.zeros((cells.size + 2, N_BLOCKS))
+    weigh_cells(
+        in_cells, in_blocks, np.zeros(0) if chunk.weights is None else chunk.weights, weights
+    )
+    rows = members(in_cells, occupied)
+    counts = {
+        name: own.count(_as_table(chunk[name]), chunk.weights, in_blocks, rows)
+        for name, own in windows.items()
+    }
+    return counts, weights[1:].T
 
 
-def _of_cells(totals: dict[int, Any], n_cells: int, blocks: Blocks) -> dict[str, Any]:
-    weights, n_rows = np.zeros((N_BLOCKS, n_cells + 1)), np.zeros(n_cells + 1)
-    for cell, (by_block, count) in totals.items():
-        weights[:, cell], n_rows[cell] = by_block, count
-    inside, whole = weights[:, :-1], weights[:, -1:]
+def _of_cells(weights: np.ndarray, draw: CellDraw, blocks: Blocks) -> dict[str, Any]:
+    inside, whole = weights[:, 1:], weights.sum(axis=1, keepdims=True)
     error = standard_error(lambda total: total, inside, counts=inside)
     found = {
         "n_galaxies": inside.sum(axis=0),
-        "n_rows": n_rows[:-1],
+        "n_rows": draw.n_rows,
         "share": inside.sum(axis=0) / whole.sum(),
         "share_uncertainty": np.where(np.isnan(error), np.nan, error_of_ratio(inside, whole)),
-        "n_outside": whole.sum() - inside.sum() if n_rows[-1] > n_rows[:-1].sum() else 0,
+        "n_outside": weights[:, 0].sum(),
     }
     return found | ({"n_galaxies_uncertainty": error} if blocks.suits_totals else {})
 
 
 def _of_variable(
-    name: str, column: xr.DataArray, searches: dict[int, Search], n_cells: int, min_galaxies: int
+    name: str, column: xr.DataArray, search: Search, draw: CellDraw, min_galaxies: int
 ) -> dict[str, np.ndarray]:
-    shape = n_cells, _width(column)
-    n_values, means = np.zeros(shape), np.full((2, *shape), np.nan)
-    quantiles = np.full((2, *shape, next(iter(searches.values())).values.shape[1]), np.nan)
-    for cell, search in searches.items():
-        assert search.counts is not None
-        n_values[cell], means[:, cell] = search.counts.n_values, search.counts.mean()
-        quantiles[:, cell] = search.values, search.errors
-    means[:, n_values < min_galaxies] = quantiles[:, n_values < min_galaxies] = np.nan
+    assert search.counts is not None
+    n_values, width = search.counts.n_values, _width(column)
+    series = (draw.occupied[:, None] * width + np.arange(width)).ravel()
+
+    def in_all_cells(found: np.ndarray, least: int = min_galaxies) -> np.ndarray:
+        spread = np.full((len(draw.n_rows) * width, *found.shape[1:]), np.nan if least else 0.0)
+        spread[series[n_values >= least]] = found[n_values >= least]
+        return spread
+
+    means, quantiles = search.counts.mean(), (search.values, search.errors)
     pairs = {name: means} if column.dtype == bool else {name: quantiles, f"{name}_mean": means}
-    return paired(pairs) | {f"{name}_count": n_values}
+    found = {key: in_all_cells(own) for key, own in paired(pairs).items()}
+    return found | {f"{name}_count": in_all_cells(n_values, 0)}

@@ -1,7 +1,7 @@
-"""The cells into which bins of several columns divide a sample."""
+"""The cells into which bins of several columns divide a sample, and a draw from each."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,12 @@ from numpy.typing import ArrayLike
 
 from sfhdask.catalog.schema import scalar_column
 from sfhdask.compute.bins import bin_numbers, checked_edges, rows_by_bin
+from sfhdask.compute.draws import Stream, joined, stream_key, uniform
 from sfhdask.compute.reduction import Chunk
 from sfhdask.errors import SfhdaskError
+from sfhdask.kernels.cells import IN_NO_CELL, NOT_IN_SAMPLE, draw_from_cells
+
+_CELL = "<cell>"
 
 By = Mapping[str, ArrayLike | None]
 """For each column, edges in its own units, or None for a boolean."""
@@ -58,19 +62,58 @@ class Cells:
         return coords
 
     def numbers(self, chunk: Chunk) -> np.ndarray:
-        """The cell of each of the sample's galaxies, or -1."""
-        rows: Any = slice(None) if chunk.in_sample is None else chunk.chosen
+        """The cell of each row, or ``IN_NO_CELL``, or ``NOT_IN_SAMPLE``."""
         cells = None
         for (name, edges), size in zip(self.edges.items(), self.shape, strict=True):
-            values = chunk[name][rows]
+            values = chunk[name]
             bins = values.astype(np.int64) if edges is None else bin_numbers(values, edges)
-            cells = bins if cells is None else np.where((cells | bins) < 0, -1, cells * size + bins)
-        return np.zeros(len(chunk.chosen), np.int64) if cells is None else cells
+            if cells is not None:
+                bins = np.where((cells | bins) < 0, IN_NO_CELL, cells * size + bins)
+            cells = bins
+        cells = np.zeros(len(chunk.rows), np.int64) if cells is None else cells
+        return cells if chunk.in_sample is None else np.where(chunk.in_sample, cells, NOT_IN_SAMPLE)
 
-    def members(self, chunk: Chunk) -> dict[int, np.ndarray]:
-        """The positions of the sample's galaxies in each cell that has any."""
-        return {
-            cell: own if chunk.in_sample is None else chunk.chosen[own]
-            for cell, own in enumerate(rows_by_bin(self.numbers(chunk), self.size))
-            if len(own)
-        }
+
+@dataclass(frozen=True)
+class CellDraw:
+    """About ``size`` galaxies of each cell, or all where it has no more. Merges with ``+``.
+
+    A galaxy is kept while its random number is below ``size`` over its cell's count. That limit
+    only falls as chunks are merged, so the draw needs no sorting and ignores the chunking.
+    """
+
+    size: int
+    n_rows: np.ndarray
+    """In each cell, drawn or not."""
+    galaxies: Chunk
+
+    @classmethod
+    def of(cls, cells: Cells, size: int, names: Sequence[str], chunk: Chunk) -> CellDraw:
+        numbers, counts = cells.numbers(chunk), np.zeros(cells.size + 2, np.int64)
+        kept = np.empty(len(numbers), np.int64)
+        key = stream_key(0, Stream.PERCENTILES)
+        kept = kept[: draw_from_cells(key, chunk.rows, numbers, size, counts, kept)]
+        columns = {name: chunk[name] for name in names} | {_CELL: numbers}
+        return cls(size, counts[2:], Chunk(columns, chunk.rows, chunk.weights).take(kept))
+
+    def __add__(self, other: CellDraw) -> CellDraw:
+        n_rows = self.n_rows + other.n_rows
+        kept = (
+            part.select(uniform(0, part.rows, Stream.PERCENTILES) * n_rows[part[_CELL]] < self.size)
+            for part in (self.galaxies, other.galaxies)
+        )
+        return CellDraw(self.size, n_rows, joined(*kept))
+
+    @property
+    def occupied(self) -> np.ndarray:
+        return np.flatnonzero(self.n_rows)
+
+    def members(self) -> list[np.ndarray]:
+        """The positions among ``galaxies`` of each occupied cell's."""
+        return members(self.galaxies[_CELL], self.occupied)
+
+
+def members(numbers: np.ndarray, cells: np.ndarray) -> list[np.ndarray]:
+    """The positions of the rows in each of some cells, which are in order."""
+    rows = rows_by_bin(numbers, cells[-1] + 1)
+    return [rows[cell] for cell in cells]
