@@ -25,16 +25,17 @@ PAPERS_EDGES = np.linspace(10, 13, 16)
 HEADER = ["Work", "sfhdask", "scikit-learn", "Ratio", "Worst gain, nats a row"]
 
 
+def skewed_rows(n_rows, random):
+    """Five log properties with skewed, correlated scatter."""
+    shapes = random.uniform(1.5, 8, 5)
+    sources = (random.gamma(shapes, size=(n_rows, 5)) - shapes) / np.sqrt(shapes)
+    return [9.5, 8.5, 0.5, -2, 0] + sources @ (0.15 * (np.eye(5) + random.normal(0, 0.5, (5, 5))))
+
+
 def skewed_bins(n_bins, n_rows, seed=0):
-    """Log properties (bin, row, property) with skewed, correlated scatter, and their dataset."""
+    """Such properties on (bin, row, property), and their dataset."""
     random = np.random.default_rng(seed)
-    logs = np.empty((n_bins, n_rows, 5))
-    for rows in logs:
-        shapes = random.uniform(1.5, 8, 5)
-        sources = (random.gamma(shapes, size=(n_rows, 5)) - shapes) / np.sqrt(shapes)
-        rows[:] = [9.5, 8.5, 0.5, -2, 0] + sources @ (
-            0.15 * (np.eye(5) + random.normal(0, 0.5, (5, 5)))
-        )
+    logs = np.array([skewed_rows(n_rows, random) for _ in range(n_bins)])
     columns = dict(zip(NAMES, (10**logs).reshape(-1, 5).T.astype("f4"), strict=True))
     columns["host_halo_mass"] = np.repeat(10 ** (10.1 + 0.2 * np.arange(n_bins)), n_rows)
     columns["redshift"] = np.zeros(n_bins * n_rows)

@@ -65,7 +65,7 @@ class _OnBlock:
         answer = self._function(Chunk(columns, rows))
         return xr.Dataset(
             {
-                key: (variable.dims, np.asarray(answer[key], variable.dtype))
+                key: (variable.dims, np.ascontiguousarray(answer[key], variable.dtype))
                 for key, variable in self._outputs.items()
             }
         )

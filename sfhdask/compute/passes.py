@@ -14,15 +14,16 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, Protocol, cast, get_args
 
 import dask
+import dask.threaded
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 from dask.system import CPU_COUNT
+from dask.task_spec import List, Task, TaskRef
 from dask.utils import ensure_dict
 
 from sfhdask.compute.fusion import fuse_chunks, label
 from sfhdask.compute.interrupts import interruptible
-from sfhdask.compute.nodes import List, Task, TaskRef
 from sfhdask.compute.progress import current_client, showing_progress
 from sfhdask.errors import SfhdaskError
 from sfhdask.options import checking_options
@@ -66,7 +67,8 @@ def _computed(work: Delayed) -> Any:
         return work.compute(optimize_graph=False)
     # Dask's own threads would go on writing after an error, while the caller is tidying up.
     with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
-        return work.compute(optimize_graph=False, pool=pool)
+        # Dask's own choice of a scheduler would import distributed, which is slow.
+        return dask.threaded.get(work.dask, work.key, pool=pool)
 
 
 def _as_one(parts: list[Delayed]) -> Delayed:
@@ -95,20 +97,29 @@ def _explaining_lost_machines() -> Iterator[None]:
         ) from None
 
 
-def together[Key](analyses: Mapping[Key, Passes[Any]]) -> Passes[dict[Key, Any]]:
-    """Advance several analyses in step, so that each pass holds the next work of them all."""
+def together[Key](
+    analyses: Mapping[Key, Passes[Any]],
+    choose: Callable[[dict[Key, Any]], Mapping[Key, Any]] = dict,
+) -> Passes[dict[Key, Any]]:
+    """Advance several analyses in step, so that each pass holds the next work of them all.
+
+    ``choose`` may keep some of that work back for a later pass.
+    """
     results: dict[Key, Any] = {}
+    waiting: dict[Key, Any] = {}
     answers: dict[Key, Any] = dict.fromkeys(analyses)
     while True:
-        work = {}
         for key, answer in answers.items():
             try:
-                work[key] = analyses[key].send(answer)
+                waiting[key] = analyses[key].send(answer)
             except StopIteration as end:
                 results[key] = end.value
-        if not work:
+        if not waiting:
             return {key: results[key] for key in analyses}
-        answers = dict(zip(work, (yield list(work.values())), strict=True))
+        work = choose(waiting)
+        waiting = {key: own for key, own in waiting.items() if key not in work}
+        keys = [key for key in analyses if key in work]
+        answers = dict(zip(keys, (yield [work[key] for key in keys]), strict=True))
 
 
 class Analysis[**Arguments, Result](Protocol):

@@ -41,26 +41,6 @@ _LEAP_WORTH = 16  # on a flat ridge, a leap (an extrapolation) multiplies the ga
 _TOLERANCE, _MOST_STEPS, _ACCELERATE, _LEAST_WEIGHT = range(4)
 
 
-@functools.cache
-def sums_kernel(size: int) -> kernel:
-    """One E step over rows of ``size - 1`` properties. It returns their log-likelihood."""
-    axes, n_held = (0,) * size, size * (size + 1)
-
-    def sums_of(
-        rows: Float32_2D,
-        mixture: OutFloat64_3D,
-        factors: OutFloat64_3D,
-        inverses: OutFloat64_3D,
-        sums: OutFloat64_3D,
-        work: OutFloat32_3D,
-    ) -> float:
-        factorise(mixture, factors)
-        invert(mixture, factors, inverses)
-        return sum_rows(rows, inverses, sums, work, axes, registers(n_held))
-
-    return kernel(sums_of)
-
-
 @kernel
 def advance(
     mixtures: OutFloat64_4D,
@@ -77,7 +57,10 @@ def advance(
 
 @functools.cache
 def runs_kernel(size: int) -> kernel:
-    """Take each of several runs to its end, on rows in memory."""
+    """Take each of several runs to its end, on rows of ``size - 1`` properties in memory.
+
+    The sums that it leaves are those of the last run's final mixture.
+    """
     axes, n_held = (0,) * size, size * (size + 1)
 
     def finish_runs(
@@ -100,6 +83,10 @@ def runs_kernel(size: int) -> kernel:
                 _advance(mixtures[run], progress[run], rule, factors, sums, likelihood)
 
     return kernel(finish_runs)
+
+
+# Named so that they are compiled ahead: for the default mixtures, and for the default model.
+FIVE_PROPERTIES, EIGHT_PROPERTIES = runs_kernel(6), runs_kernel(9)
 
 
 @inline

@@ -1,17 +1,20 @@
-"""Carry out a plan. Its tasks advance together, so that each pass reads a chunk only once."""
+"""Carry out a plan. Its tasks advance together, and share their reads of the histories."""
 
 from typing import Any
 
+import dask
 import xarray as xr
 
 from sfhdask.catalog.sample import Sample
 from sfhdask.catalog.schema import as_dataset
 from sfhdask.compute.passes import Passes, call, together
+from sfhdask.compute.sharing import SharedReads
 from sfhdask.errors import MissingVariableError, NotApplicableError, SfhdaskError
 from sfhdask.pipeline.job_samples import Choice
 from sfhdask.pipeline.plan import Plan, PlannedStep
 from sfhdask.pipeline.step import Step
 from sfhdask.store.output import Output
+from sfhdask.store.writing import as_stored
 from sfhdask.variables import GALAXY
 
 
@@ -20,8 +23,10 @@ class Execution:
         self._plan, self._output = plan, output
         self._samples: dict[Choice, Sample | NotApplicableError] = {}
         self._sizes: dict[Choice, dict[str, Any]] = {}
-        self._stored: dict[str, xr.Dataset] = {}
+        self._results: dict[str, xr.Dataset] = {}
         self._skipped: dict[str, str] = {}
+        histories = (plan.galaxies("histories") or xr.Dataset()).values()
+        self._reads = SharedReads(v.data for v in histories if v.chunks and v.ndim > 1)
 
     def passes(self) -> Passes[None]:
         """Write every pending group, and leave the store's notes with the output."""
@@ -30,14 +35,15 @@ class Execution:
         yield from together({choice: self._choose(choice) for choice in choices})
         self._refuse_empty_selection()
         self._output.notes = self._notes()
-        summaries = yield from together({t.group: self._advance(t) for t in self._plan.tasks})
-        if not self._stored:
+        steps = {task.group: self._advance(task) for task in plan.tasks}
+        summaries = yield from together(steps, self._next_work)
+        if not self._results:
             raise SfhdaskError(f"No step can run on {plan.job.catalog}. {self._causes()}")
         # Only now, so that a run in which nothing works leaves the old results as they were.
         for group, reason in self._skipped.items():
             self._output.skip(group, reason)
         self._output.notes["summaries"] |= {g: text for g, text in summaries.items() if text}
-        stored = {task.step.name for task in plan.tasks if task.group in self._stored}
+        stored = {task.step.name for task in plan.tasks if task.group in self._results}
         self._output.notes["unused"] = plan.unused(stored)
 
     def _causes(self) -> str:
@@ -90,20 +96,39 @@ class Execution:
                 "not logarithms. Loosen the cut, or lower --min-stellar-mass."
             )
 
+    def _next_work(self, waiting: dict[str, Any]) -> dict[str, Any]:
+        """Histories are read for the steps that others wait on, and the rest fall in with them."""
+        awaited: set[str] = set()
+        for task in reversed(self._plan.tasks):
+            if task.group in waiting and task.step.group == "histories":
+                # A lazy result will do for a step that can wait. Others need it at once.
+                is_awaited = task.group in awaited
+                awaited |= {
+                    name for name in task.earlier if is_awaited or name not in self._results
+                }
+        return self._reads.choose(waiting, awaited.intersection(waiting))
+
     def _advance(self, task: PlannedStep) -> Passes[str | None]:
         """Store one task's result as soon as those that it reads exist, and summarise it."""
-        if task.group in self._output.pending:
-            for group in [*task.inputs.values(), *task.other_history.values()]:
-                while group not in self._stored and group not in self._skipped:
-                    yield None
+        group, handed_on = task.group, xr.Dataset()
+        if group in self._output.pending:
+            while not all(name in self._results or name in self._skipped for name in task.earlier):
+                yield None
             try:
                 galaxies = as_dataset(self._plan.catalog, task.step.group)
                 result = yield from call(task.step.function, galaxies, **self._arguments(task))
             except NotApplicableError as error:
                 self._skip(task, error)
                 return None
-            yield from self._output.write(task.group, result)
-        stored = self._stored[task.group] = self._output.read(task.group)
+            # Later steps start on a lazy result, unless that would compute stored chunks again.
+            is_lazy = GALAXY in result.dims and dask.is_dask_collection(result)
+            if is_lazy and not self._output.is_begun(group):
+                handed_on = self._results[group] = as_stored(result)
+            yield from self._output.write(group, result)
+        stored = self._results[group] = self._output.read(group)
+        for name, lazy in handed_on.items():
+            if lazy.chunks:
+                self._reads.note_stored(lazy.data, stored[name].data)
         return (yield from call(task.step.summary, stored))
 
     def _skip(self, task: PlannedStep, error: NotApplicableError) -> None:
@@ -141,7 +166,7 @@ class Execution:
             [needed] = task.step.needs
             groups = {task.history: task.inputs[needed], other: task.other_history.get(needed, "")}
         return {
-            name: self._stored[group] for name, group in groups.items() if group in self._stored
+            name: self._results[group] for name, group in groups.items() if group in self._results
         }
 
     def _notes(self) -> dict[str, Any]:

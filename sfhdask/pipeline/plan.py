@@ -32,6 +32,11 @@ class PlannedStep:
     """The group of each step that it needs or uses."""
     other_history: dict[str, str]
 
+    @property
+    def earlier(self) -> list[str]:
+        """The groups that it waits for."""
+        return [*self.inputs.values(), *self.other_history.values()]
+
 
 class Plan:
     def __init__(self, job: Job) -> None:

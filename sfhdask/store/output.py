@@ -154,10 +154,14 @@ class Output:
             text = f"Putting back what was first written, since {self._mended[0]}{more}."
             warnings.warn(text, SfhdaskWarning, stacklevel=1)
 
+    def is_begun(self, name: str) -> bool:
+        """Whether an earlier command left chunks of a pending group, which will be kept."""
+        self._begin()
+        return bool(self._record.groups[name].variables)
+
     def write(self, name: str, dataset: xr.Dataset) -> Passes[None]:
         dataset = without_row_index(dataset)
-        self._begin()
-        resume = bool(self._record.groups[name].variables)
+        resume = self.is_begun(name)
         group = GroupRecord(self._recipes[name], [str(n) for n in dataset.variables])
         location, earlier = f"{self.url}/{name}", self._record.replaced.get(name)
         if earlier:

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import dask
+import google_crc32c
 import numpy as np
 
 from sfhdask.compute.passes import compute
 from sfhdask.compute.reduction import Reduction, add
 from sfhdask.errors import DamagedStoreError, SfhdaskError
-from sfhdask.store.files import appearing_whole, write_bytes
-from sfhdask.store.location import PathLike, filesystem, locate
+from sfhdask.store.files import appearing_whole, read_bytes, write_bytes
+from sfhdask.store.location import PathLike, filesystem, is_local, locate
+from sfhdask.store.manifest import CHECKSUM_BYTES
 from sfhdask.store.pieces import Columns, Piece, is_intact, read_piece, write_piece
 
 BUCKET_ROWS = 2**21
@@ -103,6 +105,22 @@ class Scratch:
         except DamagedStoreError:
             return None
 
+    def save_for_mapping(self, name: str, values: np.ndarray) -> None:
+        """Keep a large contiguous array that will be read many times."""
+        content = values.reshape(-1).view(np.uint8)
+        with appearing_whole(f"{self.url}/{name}") as file:
+            file.writelines([content.data, _checksum(content)])
+
+    def mapped(self, name: str) -> np.ndarray | None:
+        """Its bytes, which are not copied if the file is local. None if absent or damaged."""
+        url = f"{self.url}/{name}"
+        try:
+            content = np.asarray(np.memmap(url, mode="r")) if is_local(url) else read_bytes(url)
+        except FileNotFoundError, ValueError:  # an empty file cannot be mapped
+            return None
+        values, stored = content[:-CHECKSUM_BYTES], content[-CHECKSUM_BYTES:]
+        return values if _checksum(values) == stored.tobytes() else None
+
     def remove(self) -> None:
         fs, folder = filesystem(self.url)
         fs.rm(folder, recursive=True)
@@ -173,6 +191,12 @@ def select(columns: Columns, mask: np.ndarray) -> Columns:
 def scrambled(key: np.ndarray) -> np.ndarray:
     """Spread integers evenly over uint64, one to one, by Fibonacci hashing."""
     return np.asarray(key, np.int64).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+
+
+def _checksum(content: np.ndarray) -> bytes:
+    content = content.view()
+    content.flags.writeable = False  # as google_crc32c demands
+    return google_crc32c.value(content).to_bytes(CHECKSUM_BYTES, "little")
 
 
 def _as_list(array: np.ndarray) -> Any:

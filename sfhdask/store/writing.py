@@ -11,6 +11,7 @@ from dask.delayed import Delayed
 from sfhdask.compute.passes import Passes
 from sfhdask.compute.reduction import Chunk, Reduction, add, chunk_lengths
 from sfhdask.errors import DamagedStoreError
+from sfhdask.row_index import without_row_index
 from sfhdask.store.array import CheckedArray
 from sfhdask.store.files import as_json, remove_metadata, write_group_metadata
 from sfhdask.store.record import FORMAT_VERSION
@@ -42,9 +43,33 @@ def write_group(
     parent = group
     while parent := parent.rpartition("/")[0]:
         write_group_metadata(f"{url}/{parent}", {})
-    attrs = as_json(attrs | {"format_version": FORMAT_VERSION, "sfhdask_version": __version__})
+    attrs = _stamped(attrs)
     write_group_metadata(location, attrs)
     return attrs
+
+
+def as_stored(dataset: xr.Dataset) -> xr.Dataset:
+    """A lazy dataset as it will open once it is written, to the order of its values in memory."""
+    dataset = without_row_index(dataset)
+    per_galaxy = {str(name): v for name, v in dataset.variables.items() if GALAXY in v.dims}
+    on_grid, variables = _on_grid(per_galaxy), {}
+    for name, variable in (dict(dataset.variables) | on_grid).items():
+        values = variable.data if name in on_grid else np.array(variable, order="C")
+        variables[name] = xr.Variable(variable.dims, values, as_json(variable.attrs))
+    return xr.Dataset(variables, attrs=_stamped(dataset.attrs)).set_coords(list(dataset.coords))
+
+
+def _stamped(attrs: dict[str, Any]) -> dict[str, Any]:
+    return as_json(attrs | {"format_version": FORMAT_VERSION, "sfhdask_version": __version__})
+
+
+def _on_grid(variables: dict[str, Any]) -> dict[Any, Any]:
+    """Galaxies first, and in the chunks that are stored."""
+    rows = max(*chunk_lengths(variables), 1)
+    return {
+        name: v.transpose(GALAXY, ...).chunk(dict.fromkeys(v.dims, -1) | {GALAXY: rows})
+        for name, v in variables.items()
+    }
 
 
 def _naming_coordinates(dataset: xr.Dataset) -> tuple[dict[str, xr.Variable], dict[str, Any]]:
@@ -64,16 +89,15 @@ def _naming_coordinates(dataset: xr.Dataset) -> tuple[dict[str, xr.Variable], di
 def write_galaxies(location: str, variables: dict[str, Any], *, resume: bool) -> Passes[None]:
     """Write per-galaxy variables into a group's folder, on one grid of chunks."""
     rows = max(*chunk_lengths(variables), 1)
-    variables = {name: v.transpose(GALAXY, ...) for name, v in variables.items()}
+    variables = _on_grid(variables)
     arrays = {
         name: _allocate(f"{location}/{name}", variable, (rows, *variable.shape[1:]))
         for name, variable in variables.items()
     }
     to_write = (yield _damaged_chunks(location, variables)) if resume else None
     if to_write != []:
-        on_grid = {name: v.chunk({GALAXY: rows}) for name, v in variables.items()}
         write = Reduction(functools.partial(_write_chunk, arrays), add, name="write")
-        yield write.over_galaxies(on_grid, only=to_write)
+        yield write.over_galaxies(variables, only=to_write)
 
 
 def _write_chunk(arrays: dict[str, CheckedArray], chunk: Chunk) -> int:

@@ -191,7 +191,7 @@ def test_a_damaged_catalogue_is_an_error_until_it_is_mended(run, catalog, tmp_pa
     assert_same_results(tmp_path / "out", tmp_path / "undisturbed")
 
 
-def test_steps_in_one_pass_share_each_read(run, monkeypatch):
+def test_steps_in_one_pass_share_each_read_and_each_result(run, toys, monkeypatch):
     reads, read = [], CheckedArray.__getitem__
 
     def counting(array, selection):
@@ -201,7 +201,8 @@ def test_steps_in_one_pass_share_each_read(run, monkeypatch):
     monkeypatch.setattr(CheckedArray, "__getitem__", counting)
     samples = {name: {"where": f"stellar_mass > {n}"} for n, name in enumerate("abcd")}
     run(steps="mean", samples=samples)
-    assert reads.count(["total", "total"]) == 3
+    assert reads.count(["histories", "sfr_full"]) == len(toys) == 3
+    assert reads.count(["total", "total"]) == 0
 
 
 def test_a_performance_report_is_left_and_replaced(run, tmp_path):

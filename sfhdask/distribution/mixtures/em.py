@@ -89,9 +89,16 @@ class Runs:
 
     def finish(self, rows: np.ndarray, rule: Rule) -> Runs:
         """Run to the end on rows in memory."""
-        space = _workspace(self.history.shape[2], len(rows))
-        steps.runs_kernel(len(rows))(rows, self.history, self.progress, rule.as_array(), *space)
+        self._finish(rows, rule)
         return self
+
+    def _finish(self, rows: np.ndarray, rule: Rule) -> np.ndarray:
+        """Gives the sufficient statistics of the last run's final mixture."""
+        count, size = self.history.shape[2], len(rows)
+        factors, inverses, sums = np.zeros((3, count, size, size))
+        space = factors, inverses, sums, lanes(count + 1, size, BLOCK + size * LANES)
+        steps.runs_kernel(size)(rows, self.history, self.progress, rule.as_array(), *space)
+        return sums
 
     def advance(self, sums: np.ndarray, likelihoods: np.ndarray, rule: Rule) -> None:
         """Take one step in each run that is running, given their statistics over all rows."""
@@ -103,11 +110,7 @@ class Runs:
 
 def statistics(mixtures: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sufficient statistics and log-likelihood of each mixture. Those of more rows add."""
-    factors, inverses, _, work = _workspace(mixtures.shape[1], len(rows))
-    sums_of, sums = steps.sums_kernel(len(rows)), np.zeros(mixtures.shape)
-    pairs = zip(mixtures.copy(), sums, strict=True)
-    return sums, np.array([sums_of(rows, one, factors, inverses, out, work) for one, out in pairs])
-
-
-def _workspace(count: int, size: int) -> tuple[np.ndarray, ...]:
-    return *np.zeros((3, count, size, size)), lanes(count + 1, size, BLOCK + size * LANES)
+    # Runs of no steps, since a kernel of its own would take seconds to compile.
+    runs, no_steps = Runs.starting_at(mixtures), Rule(0, 0, False, 0, np.zeros(len(rows) - 1))
+    sums = np.array([runs[i : i + 1]._finish(rows, no_steps) for i in range(len(mixtures))])
+    return sums, runs.progress[:, steps.LIKELIHOOD] * sums[:, :, 0, 0].sum(axis=1)

@@ -174,7 +174,7 @@ class Spread:
         saved = self.scratch.load(name)
         runs = Runs.starting_at(starts) if saved is None else Runs(**saved)
         while len(runs.running):
-            sums = functools.partial(_statistics, runs.mixtures[runs.running], frame)
+            sums = functools.partial(_statistics, runs.mixtures[runs.running], frame, self.name)
             summed, likelihoods = yield Reduction(sums, add, name="em-step").over_items(self.pieces)
             runs.advance(summed, likelihoods, rule)
             self.scratch.save(name, vars(runs))
@@ -196,6 +196,12 @@ def side_by_side(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _statistics(
-    mixtures: np.ndarray, frame: Frame, piece: Stretch
+    mixtures: np.ndarray, frame: Frame, name: str, piece: Stretch
 ) -> tuple[np.ndarray, np.ndarray]:
-    return statistics(mixtures, frame.rows(piece.read()))
+    """Gathering and framing the rows costs several steps, so the first step saves them."""
+    scratch, name = piece.filed.scratch, f"{name}-framed-{piece.number}"
+    values = scratch.mapped(name)
+    if values is None:
+        values = frame.rows(piece.read())
+        scratch.save_for_mapping(name, values)
+    return statistics(mixtures, values.view(np.float32).reshape(frame.size + 1, -1))
