@@ -67,6 +67,10 @@ class Sample(Rows):
         """The sample that an analysis was given, with these galaxies' weights."""
         if isinstance(given, Sample):
             return given
+        if GALAXY not in galaxies.dims:
+            raise SfhdaskError(
+                "The dataset has no dimension 'galaxy'. Select galaxies with a list or a slice."
+            )
         if isinstance(given, Selection):
             given = yield from select_sample.passes(galaxies, selection=given)
         weight = None

@@ -79,6 +79,16 @@ class BlockMoments:
         return total.mean - shift * (self.count / rest)[:, None], scatter / rest[:, None, None]
 
     @np.errstate(divide="ignore", invalid="ignore")
+    def replicated_spread(self) -> tuple[np.ndarray, np.ndarray]:
+        """As ``replicates``, with only the trace of each covariance, which is far quicker."""
+        count = self.count.sum()
+        mean = self.count @ self.mean / count
+        rest, shift = count - self.count, self.mean - mean
+        within, between = self.scatter.trace(axis1=1, axis2=2), self.count * (shift**2).sum(axis=1)
+        squares = (within + between).sum() - within - between * count / rest
+        return mean - shift * (self.count / rest)[:, None], squares / rest
+
+    @np.errstate(divide="ignore", invalid="ignore")
     def estimate(self, statistic: Callable[[np.ndarray, np.ndarray], Any]) -> tuple[Any, Any]:
         """``statistic(mean, covariance)`` and its standard error. It must allow leading axes."""
         total = self.total()

@@ -62,6 +62,11 @@ def error_of_ratio(sums: np.ndarray, weights: np.ndarray) -> Any:
     return spread_of(replicates, weights)
 
 
+def error_of_share(error: Any, count: Any) -> Any:
+    """No less than the reach of Wilson's interval from 0 or 1, where resampling finds no spread."""
+    return np.maximum(error, 1 / (np.maximum(count, 1) + 1))
+
+
 def error_of_quantile(quantile: Callable[[np.ndarray], Any], share: Any, share_error: Any) -> Any:
     """The spread of a quantile as the share below it wanders, which is what a bootstrap measures.
 
@@ -125,4 +130,6 @@ def plus_minus(value: Any, uncertainty: Any, spec: str = ".2f") -> str:
         needed = -math.floor(math.log10(uncertainty * (100 if spec[-1] == "%" else 1)))
         sign, decimals = spec[:-1].split(".")
         spec = f"{sign}.{min(max(int(decimals), needed), int(decimals) + 3)}{spec[-1]}"
+    if spec[-1] == "g":
+        uncertainty = float(f"{uncertainty:.2g}")
     return f"{value:{spec}} +- {uncertainty:{spec.lstrip('+')}}"

@@ -126,7 +126,9 @@ class Counts:
         is_below = np.arange(running.shape[1])[:, None] <= nearest[:, None]
         below = (self.by_block[..., :-1] @ is_below.astype(float)).swapaxes(0, 1)
         errors = error_of_ratio(below, self._weights[..., None])
-        return errors * scales * np.sqrt(shares * (1 - shares))
+        # A few blocks can agree by chance, but neighbours never beat independent galaxies.
+        errors = np.maximum(errors * scales, self.n_values[:, None] ** -0.5)
+        return errors * np.sqrt(shares * (1 - shares))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from sfhdask.catalog.selection import Selection
+from sfhdask.compute.jackknife import LEAST_BLOCKS, with_uncertainty
 from sfhdask.distribution.mixtures.schema import MIXTURES
 from sfhdask.distribution.model.cgpd import CGPD
 from sfhdask.distribution.predictions.schema import PREDICTIONS
@@ -19,12 +21,13 @@ from sfhdask.variables import Schema, Variable
 # Coordinates that differ between sources, and the positions that take their place as dimensions.
 _POSITIONS = {"redshift": "snapshot", "mass_bin": "halo_bin", "log_luminosity": "luminosity_bin"}
 _NAMED = "property", "related", "line"
-_PREDICTED = (
+_ESTIMATES = (
     *("number_density", "cosmic_density", "whole_density", "distribution", "probability"),
     *("relation_mean", "relation_dispersion"),
     *("luminosity_function", "luminosity_density", "intensity", "brightness_temperature"),
     *("shot_noise", "bias"),
 )
+_PREDICTED = *_ESTIMATES, *(e for n in _ESTIMATES if (e := f"{n}_uncertainty") in PREDICTIONS)
 _BIN = "source", "snapshot", "halo_bin"
 
 
@@ -47,8 +50,11 @@ POPULATION_COMPARISON = Schema(
     *(MIXTURES[name] for name in ("property_units", "property_long_name", "is_logged")),
     *(_of_each(PREDICTIONS[name]) for name in (*_POSITIONS, "value", *_PREDICTED)),
     Variable("galaxies_per_halo", "1", "fitted galaxies in a halo", _BIN),
-    Variable("mean", "1", "mean of the mixture, in the fitted space", (*_BIN, "property")),
-    Variable("dispersion", "1", "its standard deviation", (*_BIN, "property")),
+    Variable("n_rows", "1", "fitted galaxies, each counted once", _BIN),
+    *with_uncertainty(
+        Variable("mean", "1", "mean of the mixture, in the fitted space", (*_BIN, "property"))
+    ),
+    Variable("dispersion", "1", "standard deviation of the mixture", (*_BIN, "property")),
 )
 
 Fitted = tuple[xr.Dataset, xr.Dataset | None]
@@ -82,6 +88,12 @@ def _source(mixtures: xr.Dataset, predictions: xr.Dataset | None) -> xr.Dataset:
     within = np.diagonal(mixtures["covariances"].to_numpy(), axis1=-2, axis2=-1)
     variance = (weights * ((mixtures["means"] - mean) ** 2 + within)).sum("component", skipna=False)
     source = xr.Dataset({"mean": mean, "dispersion": variance**0.5})
+    # A halo has one central, so those are independent. Satellites share theirs, and get no error.
+    has_error = (mixtures["n_rows"] >= LEAST_BLOCKS) & (
+        Selection.from_attrs(mixtures.attrs).role == "centrals"
+    )
+    source["mean_uncertainty"] = (variance / (mixtures["n_effective"].where(has_error) - 1)) ** 0.5
+    source["n_rows"] = mixtures["n_rows"]
     if "n_halos" in mixtures:
         halos = mixtures["n_halos"]
         source["galaxies_per_halo"] = mixtures["n_galaxies"] / halos.where(halos > 0)

@@ -1,29 +1,32 @@
-"""A PCA for each bin of a column, all from one pass."""
+"""A PCA for each bin of a column."""
 
 import functools
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import xarray as xr
 from pydantic import PositiveInt
 
+from sfhdask.catalog.blocks import Blocks
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, History, as_dataset, scalar_column
 from sfhdask.catalog.time_grid import TimeGrid
 from sfhdask.compute.bins import Edges, bin_counts, bin_numbers, checked_edges, rows_by_bin
-from sfhdask.compute.passes import Passes, in_passes
-from sfhdask.compute.reduction import Chunk, Reduction, add, count_marked
+from sfhdask.compute.jackknife import plus_minus
+from sfhdask.compute.passes import Passes, in_passes, one_pass, together
+from sfhdask.compute.reduction import Chunk, Reduction, add
 from sfhdask.errors import TooFewGalaxiesError
-from sfhdask.histories.pca import PCA, check_n_components, diagonalise, in_units
-from sfhdask.histories.quantities import Divisor, Normalised, Quantity, Tally
+from sfhdask.histories.decomposing import Decomposition
+from sfhdask.histories.pca import FEWEST, PCA, check_n_components, in_units
+from sfhdask.histories.quantities import Divisor, Normalised, Quantity
 from sfhdask.histories.regridding import regrid, thinned
-from sfhdask.kernels.formed import as_float32
 from sfhdask.options import Option, checked_by
 from sfhdask.variables import Schema, Variable
 
 _COUNTS = "n_galaxies", "n_rows", "n_empty", "n_invalid"
-_FOUND = "mean_history", "components", "variance", "variance_ratio", "total_variance"
+_ESTIMATES = "mean_history", "variance_ratio", "cumulative_variance_ratio", "total_variance"
+_FOUND = "components", "variance", *_ESTIMATES, *(f"{name}_uncertainty" for name in _ESTIMATES)
 
 BINNED_PCA = Schema(
     *(PCA[name] for name in ("time", "dt", "component")),
@@ -33,9 +36,9 @@ BINNED_PCA = Schema(
     bin_counts("n_outside", "galaxies of the sample in no bin"),
 )
 
-_FEWEST = 20  # a handful of galaxies lies in three dimensions whatever their histories
 _MOST_STEPS, _MERGED_STEPS = 1500, 500  # each bin holds a matrix of the steps by the steps
 _HALF_DECADES = 10 ** np.arange(-30, 30.1, 0.5)
+_USUAL_BINS = 16  # of those that a sample fills
 
 
 @in_passes
@@ -50,7 +53,7 @@ def fit_binned_pca(
     quantity: Option[Quantity] = "formed_mass",
     normalise_by: Option[Divisor | None] = None,
 ) -> Passes[xr.Dataset]:
-    """The mean history and principal components in each bin of a column.
+    """The mean history and principal components in each bin of a column, with their errors.
 
     A bin with under 20 galaxies, or no more than there are components, holds NaN.
     Histories of over 1,500 steps are first merged into at most 500, as ``regrid`` does.
@@ -78,62 +81,65 @@ def fit_binned_pca(
     column = scalar_column(histories, by, "A PCA in bins")
     bounds = _HALF_DECADES if edges is None else np.array(edges)
     columns = {"values": kind.values(histories), "by": column}
-    moments = Reduction(
-        functools.partial(_tally_bins, kind, bounds), add, name="binned-pca", picks_rows=True
-    )
     sample = yield from Sample.of(histories, sample)
-    tallies, n_outside = yield moments.over_galaxies(columns, sample=sample)
-    fewest = max(_FEWEST, n_components + 1)
-    if not any(tally.moments.n_rows >= fewest for tally in tallies.values()):
+    blocks = yield from Blocks.of(sample)
+    fewest, n_bins = (
+        max(FEWEST, n_components + 1),
+        _USUAL_BINS if edges is None else len(edges) - 1,
+    )
+    each = Decomposition(kind, n_components, fewest, functools.partial(_members, bounds), n_bins)
+    outside = Reduction(functools.partial(_count_outside, bounds), add, name="outside-bins")
+    counting = one_pass(outside.over_galaxies({"by": column}, sample=sample))
+    both = yield from together({0: each.of(columns, sample, blocks), 1: counting})
+    by_bin, n_outside = both.values()
+    if not any("basis" in own for own in by_bin.values()):
         raise TooFewGalaxiesError(
             f"No bin of {by} has the {fewest} galaxies that {n_components} components "
             f"need, and {n_outside:g} are in no bin. Widen the sample or the bins, whose edges are "
             "in the column's own units and not logarithms."
         )
 
-    bins = np.arange(min(tallies), max(tallies) + 1) if edges is None else np.arange(len(edges) - 1)
-    found = _stacked([tallies.get(number) for number in bins], n_components, fewest)
+    bins = np.arange(min(by_bin), max(by_bin) + 1) if edges is None else np.arange(n_bins)
+    found = _stacked([by_bin.get(number, {}) for number in bins])
     labels = {"bin_low": bounds[bins], "bin_high": bounds[bins + 1], "n_outside": n_outside}
     labels |= kind.grid.coords | {"component": np.arange(n_components)}
-    result = in_units(BINNED_PCA, quantity).dataset(labels | found, kind.attrs | {"by": by})
+    attrs = kind.attrs | blocks.attrs | {"by": by}
+    result = in_units(BINNED_PCA, quantity).dataset(labels | found, attrs)
     for name in "bin_low", "bin_high":
         result[name].attrs["units"] = column.attrs.get("units", "1")
     return result
 
 
-def _tally_bins(
-    kind: Normalised, edges: np.ndarray, chunk: Chunk
-) -> tuple[dict[int, Tally], float]:
-    values, rows = as_float32(chunk["values"])[0], chunk.chosen
-    bins = bin_numbers(chunk["by"][rows], edges)
-    members = enumerate(rows_by_bin(bins, len(edges) - 1))
-    tallies = {
-        number: kind.tally(values, rows[own], chunk.weights_at(rows[own]))
-        for number, own in members
-        if len(own)
+def _members(edges: np.ndarray, chunk: Chunk) -> dict[int, np.ndarray]:
+    members = rows_by_bin(bin_numbers(chunk["by"][chunk.chosen], edges), len(edges) - 1)
+    return {number: chunk.chosen[own] for number, own in enumerate(members) if len(own)}
+
+
+def _count_outside(edges: np.ndarray, chunk: Chunk) -> float:
+    return chunk.count(bin_numbers(chunk["by"], edges) < 0)
+
+
+def _stacked(bins: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+    fitted = next(own for own in bins if "basis" in own)
+    blanks = dict.fromkeys(_COUNTS, 0) | {name: np.nan * fitted[name] for name in _FOUND}
+    return {
+        name: np.array([own.get(name, blank) for own in bins]) for name, blank in blanks.items()
     }
-    return tallies, count_marked(bins < 0, chunk.weights_at(rows))
-
-
-def _stacked(tallies: list[Tally | None], n_components: int, fewest: int) -> dict[str, np.ndarray]:
-    counts = [
-        (t.moments.count, t.moments.n_rows, t.n_empty, t.n_invalid) if t else (0, 0, 0, 0)
-        for t in tallies
-    ]
-    stacked = dict(zip(_COUNTS, np.transpose(counts), strict=True))
-    for index, tally in enumerate(tallies):
-        if tally and tally.moments.n_rows >= fewest:
-            found = diagonalise(tally, n_components)
-            for name in _FOUND:
-                if name not in stacked:
-                    stacked[name] = np.full((len(tallies), *np.shape(found[name])), np.nan)
-                stacked[name][index] = found[name]
-    return stacked
 
 
 def summarise(pca: xr.Dataset) -> str:
-    shares = pca["variance_ratio"].sum("component", skipna=False)
+    last = pca.isel(component=-1)
+    shares, errors = (
+        last["cumulative_variance_ratio"],
+        last["cumulative_variance_ratio_uncertainty"],
+    )
+    if not shares.count():
+        return f"the histories do not vary within any bin of {pca.attrs['by']}"
+    least, most = (
+        plus_minus(shares[at], errors[at], ".1%")
+        for at in (np.nanargmin(shares), np.nanargmax(shares))
+    )
     return (
         f"{int(shares.count())} bins of {pca.attrs['by']}; the first {pca.sizes['component']} "
-        f"components hold {float(shares.min()):.1%} to {float(shares.max()):.1%} of the variance"
+        f"components hold from {least} to {most} of the variance"
     )

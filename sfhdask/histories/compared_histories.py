@@ -76,6 +76,7 @@ HISTORY_COMPARISON = Schema(
     _label("selection", "1", "the sample, in words"),
     _label("is_mock", "1", "the galaxies are mock", "bool"),
     _label("weighted", "1", "the fits weight each time by its step's width", "bool"),
+    _label("soft_prior", "1", "the fits pay for a late peak or a great width", "bool"),
     _label("own_steps", "1", "steps of the catalogue itself", "int64"),
     _label("own_final_time", "Gyr", "time of the catalogue's final properties", "float64"),
     _label("regridded", "1", "fitted again, on steps that are not its own", "bool"),

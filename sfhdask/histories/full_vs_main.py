@@ -1,14 +1,17 @@
 """Full against main histories: what mergers add, and when (Cohn 2018, section 3.1 and Fig. 5)."""
 
+import functools
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from sfhdask.catalog.blocks import Blocks
 from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, History, as_dataset, require
 from sfhdask.compute.bins import LOG_MASS, Bins, bin_centres, bin_counts, count_pairs, log10, trim
-from sfhdask.compute.moments import Moments
+from sfhdask.compute.block_moments import BlockMoments
+from sfhdask.compute.jackknife import paired, plus_minus, with_uncertainty
 from sfhdask.compute.passes import Passes, in_passes
 from sfhdask.compute.reduction import Chunk, Reduction, add
 from sfhdask.errors import SfhdaskError, TooFewGalaxiesError
@@ -18,8 +21,14 @@ from sfhdask.variables import Schema, Variable
 
 _LOG_RATIO = Bins(-1, 4, 0.02)
 _SHIFT = Bins(-15.01, 15.01, 0.02)  # no shift at all is common, so zero is a centre
+_FEWEST = 10
 _MASSES = "halo_mass", "stellar_mass"
 _TIMES = "t_peak", "sigma_t"
+_OF_SHIFTS = {
+    "mean_shift": "mean of the full minus the main value",
+    "median_shift": "median of the full minus the main value",
+    "shift_scatter": "standard deviation of the shift",
+}
 
 FULL_VS_MAIN = Schema(
     bin_counts("n_galaxies", "galaxies with both histories"),
@@ -38,13 +47,17 @@ FULL_VS_MAIN = Schema(
         "log_stellar_mass",
         "log_ratio",
     ),
-    Variable("mean_log_ratio", "1", "mean log10 of the full over the main formed mass", ()),
+    *with_uncertainty(
+        Variable("mean_log_ratio", "1", "mean log10 of the full over the main formed mass", ())
+    ),
     Variable("parameter", "1", "lognormal parameter", ("parameter",), str, is_coordinate=True),
     bin_centres("shift", "Gyr", "full minus main value"),
     bin_counts("shift_counts", "galaxies by full minus main value", "parameter", "shift"),
-    Variable("mean_shift", "Gyr", "mean of the full minus the main value", ("parameter",)),
-    Variable("median_shift", "Gyr", "median of the full minus the main value", ("parameter",)),
-    Variable("shift_scatter", "Gyr", "standard deviation of the shift", ("parameter",)),
+    *(
+        variable
+        for name, long_name in _OF_SHIFTS.items()
+        for variable in with_uncertainty(Variable(name, "Gyr", long_name, ("parameter",)))
+    ),
 )
 
 
@@ -66,6 +79,11 @@ def full_vs_main(
         Results of ``fit_lognormal``. One that is not given is fitted here, in the same way as
         the other.
 
+    Returns
+    -------
+    Histograms, and ``mean_log_ratio``, ``mean_shift``, ``median_shift`` and ``shift_scatter``,
+    each with a standard error ``..._uncertainty``. Shifts need 10 galaxies with two usable fits.
+
     Examples
     --------
     >>> bool(sfhdask.full_vs_main(histories)["mean_log_ratio"] > 0)
@@ -86,29 +104,41 @@ def full_vs_main(
         require(fits, ["formed_mass", *_TIMES], "Comparing full and main histories")
         columns |= {f"{kind}_{name}": fits[name] for name in ("formed_mass", "is_usable", *_TIMES)}
     sample = yield from Sample.of(histories, sample)
-    sums = yield Reduction(_tally, add, name="full-vs-main").over_galaxies(columns, sample=sample)
+    blocks = yield from Blocks.of(sample)
+    tally = Reduction(functools.partial(_tally, blocks), add, name="full-vs-main")
+    sums = yield tally.over_galaxies(columns | blocks.columns(sample.galaxies), sample=sample)
     if not sums["n_galaxies"]:
         raise TooFewGalaxiesError(
             "No galaxy of the sample has both a full and a main history. Widen the sample."
         )
-    shifts = sums.pop("shifts")
-    sums |= {
-        "mean_log_ratio": sums.pop("log_ratio_sum") / sums["n_galaxies"],
-        "n_shifts": shifts.count,
-        "parameter": _TIMES,
-        "mean_shift": shifts.mean if shifts.count else [np.nan] * 2,
-        "median_shift": [_SHIFT.quantile(counts, 0.5) for counts in sums["shift_counts"]],
-        "shift_scatter": np.diag(shifts.covariance()) ** 0.5 if shifts.count else [np.nan] * 2,
-    }
+    shifts, by_block = sums.pop("shifts"), sums.pop("shift_counts")
+    estimates = _of_shifts(shifts, by_block)
+    estimates["mean_log_ratio"] = sums.pop("log_ratios").estimate(lambda mean, _: mean[..., 0])
+    sums |= paired(estimates) | {"n_shifts": shifts.count.sum(), "parameter": _TIMES}
+    sums["shift_counts"] = by_block.sum(axis=1)
     centres = {f"log_{name}": LOG_MASS.centres for name in _MASSES if name in columns}
     centres |= {"log_ratio": _LOG_RATIO.centres, "shift": _SHIFT.centres}
-    return trim(FULL_VS_MAIN.dataset(sums | centres, settings), FULL_VS_MAIN, *centres)
+    return trim(
+        FULL_VS_MAIN.dataset(sums | centres, settings | blocks.attrs), FULL_VS_MAIN, *centres
+    )
 
 
-def _tally(sample: Chunk) -> dict[str, Any]:
+def _of_shifts(shifts: BlockMoments, counts: np.ndarray) -> dict[str, Any]:
+    if shifts.n_rows.sum() < _FEWEST:
+        return dict.fromkeys(_OF_SHIFTS, np.full((2, len(_TIMES)), np.nan))
+    medians, errors = np.transpose([_SHIFT.median(by_block) for by_block in counts])
+    return {
+        "mean_shift": shifts.estimate(lambda mean, _: mean),
+        # Galaxies without mergers pile up at zero, so where a median lies in its bin is unknown.
+        "median_shift": (medians, np.hypot(errors, _SHIFT.width / 12**0.5)),
+        "shift_scatter": shifts.estimate(lambda _, c: np.diagonal(c, axis1=-2, axis2=-1) ** 0.5),
+    }
+
+
+def _tally(blocks: Blocks, sample: Chunk) -> dict[str, Any]:
     has_both = (sample["full_formed_mass"] > 0) & (sample["main_formed_mass"] > 0)
     galaxies = sample.select(has_both)
-    weights = galaxies.weights
+    weights, numbers = galaxies.weights, blocks.numbers(galaxies)
     log_ratio = np.log10(galaxies["full_formed_mass"] / galaxies["main_formed_mass"])
     peaked = galaxies["full_is_usable"] & galaxies["main_is_usable"]
     shifts = np.stack(
@@ -118,10 +148,10 @@ def _tally(sample: Chunk) -> dict[str, Any]:
         "n_galaxies": sample.count(has_both),
         "n_left_out": sample.count(~has_both),
         "ratio_counts": _LOG_RATIO.count(log_ratio, weights),
-        "log_ratio_sum": np.sum(log_ratio * (1 if weights is None else weights), dtype=np.float64),
-        "shifts": Moments.of(shifts.T, galaxies.weights_at(peaked)),
+        "log_ratios": BlockMoments.of(log_ratio[:, None], weights, numbers),
+        "shifts": BlockMoments.of(shifts.T, galaxies.weights_at(peaked), numbers[peaked]),
         "shift_counts": np.stack(
-            [_SHIFT.count(shift, galaxies.weights_at(peaked)) for shift in shifts]
+            [_SHIFT.count_by_block(numbers[peaked], s, galaxies.weights_at(peaked)) for s in shifts]
         ),
     } | {
         f"{name}_ratio_counts": count_pairs(
@@ -133,8 +163,15 @@ def _tally(sample: Chunk) -> dict[str, Any]:
 
 
 def summarise(result: xr.Dataset) -> str:
-    t_peak, sigma_t = result["median_shift"].values
+    ratio = 10 ** float(result["mean_log_ratio"])
+    times = plus_minus(ratio, ratio * np.log(10) * result["mean_log_ratio_uncertainty"])
+    count = float(result["n_galaxies"])
+    line = f"{count:,.10g} full histories form {times} times the mass of main ones"
+    if result["median_shift"].isnull().any():
+        return f"{line}; too few have two usable fits for their shifts"
+    shifts = zip(result["median_shift"], result["median_shift_uncertainty"], strict=True)
+    t_peak, sigma_t = (plus_minus(*shift, "+.2f") for shift in shifts)
     return (
-        f"full histories form {10 ** float(result['mean_log_ratio']):.2f} times the mass of main "
-        f"ones; median shifts are {t_peak:+.2f} Gyr in t_peak and {sigma_t:+.2f} Gyr in sigma_t"
+        f"{line}; median shifts of {float(result['n_shifts']):,.10g} are {t_peak} Gyr in t_peak "
+        f"and {sigma_t} Gyr in sigma_t"
     )

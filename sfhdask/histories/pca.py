@@ -1,7 +1,6 @@
 """Principal components of normalised histories (Cohn 2018, Eqs. 7-9)."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,22 +13,19 @@ from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import DT, GALAXY_ID, TIME, Galaxies, History, as_dataset, require
 from sfhdask.catalog.time_grid import TimeGrid
 from sfhdask.compute.bins import bin_counts
-from sfhdask.compute.block_moments import BlockMoments
-from sfhdask.compute.jackknife import LEAST_BLOCKS, plus_minus, spread_of, with_uncertainty
+from sfhdask.compute.jackknife import plus_minus, with_uncertainty
 from sfhdask.compute.mapping import map_galaxies
-from sfhdask.compute.moments import principal_axes
 from sfhdask.compute.passes import Passes, in_passes
-from sfhdask.compute.reduction import Chunk, Reduction, add
+from sfhdask.compute.reduction import Chunk
 from sfhdask.errors import NotApplicableError, SfhdaskError, TooFewGalaxiesError
-from sfhdask.histories.quantities import Divisor, Normalised, Quantity, Tally
+from sfhdask.histories.decomposing import MOST_MODES, Decomposition
+from sfhdask.histories.quantities import Divisor, Normalised, Quantity
 from sfhdask.histories.regridding import same_steps
 from sfhdask.kernels.components import project
-from sfhdask.kernels.formed import as_float32
 from sfhdask.options import Option
 from sfhdask.variables import GALAXY, Schema, Variable
 
-MOST_MODES = 128  # all the components of long histories would take the square of their steps
-_MOST_REPLICATED = 10
+FEWEST = 20  # a handful of galaxies lies in three dimensions whatever their histories
 
 _COEFFICIENTS = Variable(
     "coefficients", "1", "coefficient of the component", (GALAXY, "component"), "float32"
@@ -122,35 +118,17 @@ def fit_pca(
     check_n_components(n_components, kind.grid)
     sample = yield from Sample.of(histories, sample)
     blocks = yield from Blocks.of(sample)
-    columns |= blocks.columns(sample.galaxies)
-
-    def summing(function: Callable[..., Any], *arguments: Any) -> Any:
-        of_chunk = functools.partial(function, kind, *arguments)
-        reduction = Reduction(of_chunk, add, name="pca-moments", picks_rows=True)
-        return reduction.over_galaxies(columns, sample=sample)
-
-    # Long histories take a second pass, since a covariance for each block would be too large.
-    if is_long := len(kind.grid.time) > MOST_MODES:
-        tally = yield summing(_tally)
-    else:
-        by_block, *left_out = yield summing(_tally_blocks, blocks)
-        tally = Tally(by_block.total(), *left_out)
-    if tally.moments.n_rows <= n_components:
+    decomposition = Decomposition(kind, n_components, fewest=n_components + 1)
+    [found] = (yield from decomposition.of(columns, sample, blocks)).values()
+    if "basis" not in found:
         raise TooFewGalaxiesError(
             f"A PCA of {quantity} with {n_components} components needs at least "
-            f"{n_components + 1} galaxies, and the sample has {tally.moments.n_rows} (besides "
-            f"{tally.n_empty:g} empty and {tally.n_invalid:g} invalid histories). Widen the sample."
+            f"{n_components + 1} galaxies, and the sample has {found['n_rows']} (besides "
+            f"{found['n_empty']:g} empty and {found['n_invalid']:g} invalid histories). "
+            "Widen the sample."
         )
-    values = diagonalise(tally, n_components, stored_modes(len(kind.grid.time)))
-    values["component"] = np.arange(n_components)
-    del tally  # its matrix would otherwise outlast the next pass
-    mean, basis = values["mean_history"], values["basis"]
-    if is_long:
-        by_block = yield summing(_coefficient_moments, blocks, mean, basis)
-    else:
-        by_block = by_block.along(basis, mean)
-    values |= _uncertainties(values, by_block) | kind.grid.coords
-    return _with_coefficients(values, histories, kind).assign_attrs(blocks.attrs)
+    found |= {"component": np.arange(n_components)} | kind.grid.coords
+    return _with_coefficients(found, histories, kind).assign_attrs(blocks.attrs)
 
 
 def project_pca(
@@ -222,54 +200,6 @@ def reconstruct_pca(pca: Galaxies, *, n_components: int | None = None) -> xr.Dat
     return schema.dataset(found | labels)["history"]
 
 
-def stored_modes(n_steps: int) -> int:
-    """The size of ``basis``. It is smaller for very long histories, whose modes are costly."""
-    return min(n_steps, MOST_MODES) if n_steps <= 1024 else 16
-
-
-def diagonalise(tally: Tally, n_components: int, n_modes: int = 0) -> dict[str, Any]:
-    """The values of a PCA. Variances are means over the galaxies, with no n - 1."""
-    scatter, count = tally.moments.scatter, tally.moments.count
-    squares, basis = principal_axes(scatter, max(n_components, n_modes))
-    variance, total = squares / count, scatter.trace() / count
-    return {
-        "mean_history": tally.moments.mean,
-        "components": basis[:n_components],
-        "variance": variance[:n_components],
-        "variance_ratio": variance[:n_components] / (total or np.nan),
-        "total_variance": total,
-        "basis": basis,
-        "basis_variance": variance,
-        "n_galaxies": tally.moments.count,
-        "n_rows": tally.moments.n_rows,
-        "n_empty": tally.n_empty,
-        "n_invalid": tally.n_invalid,
-    }
-
-
-@np.errstate(divide="ignore", invalid="ignore")
-def _uncertainties(pca: dict[str, Any], coefficients: BlockMoments) -> dict[str, Any]:
-    """With the basis held fixed, which changes a variance only at second order."""
-    shifts, covariances = coefficients.replicates()
-    if np.count_nonzero(coefficients.n_rows) < LEAST_BLOCKS:
-        shifts, covariances = shifts * np.nan, covariances * np.nan
-    variances = np.diagonal(covariances, axis1=1, axis2=2)
-    totals = variances.sum(axis=1) + pca["total_variance"] - pca["basis_variance"].sum()
-    ratios = variances[:, : len(pca["components"])] / totals[:, None]
-    replicates = {
-        "mean_history": pca["mean_history"] + shifts @ pca["basis"],
-        "variance_ratio": ratios,
-        "cumulative_variance_ratio": ratios.cumsum(axis=1),
-        "total_variance": totals,
-    }
-    leading = covariances[:, :_MOST_REPLICATED, :_MOST_REPLICATED]
-    return {f"{name}_uncertainty": spread_of(own) for name, own in replicates.items()} | {
-        "cumulative_variance_ratio": pca["variance_ratio"].cumsum(),
-        "mean_replicates": replicates["mean_history"],
-        "covariance_replicates": leading / totals[:, None, None],
-    }
-
-
 def check_n_components(n_components: int, grid: TimeGrid) -> None:
     if n_components > len(grid.time):
         raise NotApplicableError(
@@ -306,24 +236,6 @@ def _with_coefficients(
     return in_units(PCA, kind.quantity).dataset(values, kind.attrs)
 
 
-def _tally(kind: Normalised, chunk: Chunk) -> Tally:
-    return kind.tally(as_float32(chunk["values"])[0], chunk.chosen, chunk.weights_at(chunk.chosen))
-
-
-def _tally_blocks(kind: Normalised, blocks: Blocks, chunk: Chunk) -> tuple[Any, ...]:
-    values, rows = as_float32(chunk["values"])[0], chunk.chosen
-    return kind.tally_blocks(values, rows, chunk.weights_at(rows), blocks.numbers(chunk)[rows])
-
-
-def _coefficient_moments(
-    kind: Normalised, blocks: Blocks, mean: np.ndarray, basis: np.ndarray, chunk: Chunk
-) -> BlockMoments:
-    chunk = chunk.take(chunk.chosen)
-    found = _coefficients(kind, mean, basis, chunk)["coefficients"]
-    cells = np.where(np.isnan(found[:, 0]), -1, blocks.numbers(chunk))
-    return BlockMoments.of(found, chunk.weights, cells)
-
-
 def _coefficients(
     kind: Normalised, mean: np.ndarray, components: np.ndarray, chunk: Chunk
 ) -> dict[str, np.ndarray]:
@@ -345,6 +257,8 @@ def summarise(pca: xr.Dataset) -> str:
         f"{int(pca['n_rows']):,} galaxies; PC0 holds {first} of the variance and the "
         f"first {len(shares)} hold {together}"
     )
+    if pca["n_rows"] < FEWEST:
+        line = f"{int(pca['n_rows'])} galaxies, too few to quote shares of the variance"
     empty, invalid = float(pca["n_empty"]), float(pca["n_invalid"])
     return (
         f"{line}; left out {empty:,.10g} empty and {invalid:,.10g} invalid"

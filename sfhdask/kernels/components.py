@@ -8,7 +8,6 @@ from sfhdask.kernels.compiler import (
     Float32_1D,
     Float32_2D,
     Int64_1D,
-    OutFloat32_1D,
     OutFloat32_2D,
     OutFloat64_1D,
     OutFloat64_2D,
@@ -39,8 +38,9 @@ PEAK_MASS = 3  # the value, over the largest value
 
 _TILE = 1024  # galaxies whose products are summed in float32: 64 in each lane
 _AHEAD = 32  # rows asked of memory before they are needed
-_SIDE = 4  # steps multiplied at once, so that 4 x 4 sums stay in registers
-_SQUARE = _SIDE * _SIDE
+_SIDE = 4  # components projected on at once
+_DOWN, _ACROSS = 2, 3  # steps multiplied at once: AVX2 has registers for no more sums
+_PATCH = _DOWN * _ACROSS
 
 
 @inline
@@ -60,6 +60,7 @@ def gather(values: np.ndarray, rows: np.ndarray, start: int, picked: np.ndarray)
                 step = min(corner, n_steps - LANES)
                 store(picked, (lane, step), load(values, (row, step)))
                 prefetch(values, later * n_steps + step)
+            prefetch(values, (later + 1) * n_steps - 1)  # a row seldom starts on a cache line
 
 
 @inline
@@ -102,21 +103,19 @@ def history_moments(
     The counts are the weights of the usable, empty and invalid rows, and the number of usable ones.
     """
     n_steps, size, dt = len(dt), len(groups), dt.astype(np.float32)
-    padded = -(-n_steps // _SIDE) * _SIDE
-    counts, mean = np.zeros((size, 4)), np.zeros((size, padded))
-    scatter = np.zeros((size, padded, padded))
+    counts, mean = np.zeros((size, 4)), np.zeros((size, n_steps))
+    scatter = np.zeros((size, n_steps, n_steps))
     # Rows of the tile are one vector too long, or they would all compete for the same cache sets.
-    tile = aligned_zeros(padded, min(_TILE, -(-len(rows) // LANES) * LANES) + LANES)
+    tile = aligned_zeros(n_steps + _ACROSS, min(_TILE, -(-len(rows) // LANES) * LANES) + LANES)
     picked, block = aligned_zeros(LANES, n_steps), aligned_zeros(n_steps, LANES)
-    scratch = picked, block, tile, aligned_zeros(_TILE), np.zeros(padded)
+    scratch = picked, block, tile, aligned_zeros(2, _TILE), np.zeros(n_steps)
+    in_lanes = np.zeros(0 if weights is None else len(rows) + LANES, np.float32)
     for group, *found in zip(groups, counts, mean, scatter, strict=True):
-        own = rows[group]
-        in_lanes = np.zeros(len(own) + LANES, np.float32)
-        in_lanes[: len(own)] = 1 if weights is None else weights[group]
-        _history_moments(values, own, in_lanes, dt, how, *scratch, *found)
-    scatter = scatter[:, :n_steps, :n_steps]
-    is_lower = np.tri(n_steps, k=-1, dtype=bool)
-    return counts, mean[:, :n_steps], np.where(is_lower, scatter.swapaxes(1, 2), scatter)
+        if len(own := rows[group]):
+            if weights is not None:
+                in_lanes[: len(own)], in_lanes[len(own) : len(own) + LANES] = weights[group], 0
+            _history_moments(values, own, in_lanes, dt, how, *scratch, *found)
+    return counts, mean, scatter
 
 
 @kernel
@@ -129,20 +128,22 @@ def _history_moments(
     picked: OutFloat32_2D,
     block: OutFloat32_2D,
     tile: OutFloat32_2D,
-    usable: OutFloat32_1D,
+    usable: OutFloat32_2D,
     shift: OutFloat64_1D,
     counts: OutFloat64_1D,
     mean: OutFloat64_1D,
     scatter: OutFloat64_2D,
 ) -> None:
+    """``weights`` is empty if each row counts once. ``usable`` takes weights and their roots."""
     for first in range(0, len(rows), _TILE):
         width = min(_TILE, len(rows) - first)
         n_usable = n_empty = n_invalid = n_rows = splat(0)
         for at in range(0, width, LANES):
             gather(values, rows, first + at, picked)
             divisor = normalise(picked, 0, dt, how, block)
-            weight = load(weights, first + at)
-            store(usable, at, where(divisor > 0, weight, 0))
+            weight = load(weights, first + at) if len(weights) else splat(1)
+            store(usable, (0, at), where(divisor > 0, weight, 0))
+            store(usable, (1, at), where(divisor > 0, sqrt(weight), 0))
             n_usable += where(divisor > 0, weight, 0)
             n_empty += where((divisor >= 0) & (divisor <= 0), weight, 0)
             n_invalid += where(divisor >= 0, 0, weight)
@@ -150,7 +151,7 @@ def _history_moments(
             for step in range(len(dt)):
                 store(tile, (step, at), load(block, (step, 0)))
         count = float(total(n_usable))
-        counts[1] += total(n_empty)
+        counts[1] += total(n_empty) - (0 if len(weights) else -width % LANES)  # less the padding
         counts[2] += total(n_invalid)
         counts[3] += total(n_rows)
         if count == 0:
@@ -162,6 +163,9 @@ def _history_moments(
             mean[step] += shift[step] * share
         _add_products(tile, width, shift, counts[0] * share, scatter)
         counts[0] += count
+    for i in range(len(dt)):
+        for j in range(i):
+            scatter[i, j] = scatter[j, i]
 
 
 @inline
@@ -169,13 +173,13 @@ def _centre(tile: np.ndarray, step: int, usable: np.ndarray, width: int, count: 
     """Subtract one step's weighted mean, scale by the roots of the weights, and return the mean."""
     sums = splat(0)
     for at in range(0, width, LANES):
-        sums += load(tile, (step, at)) * load(usable, at)
+        sums += load(tile, (step, at)) * load(usable, (0, at))
     centre = np.float32(total(sums) / count)
     remainder = splat(0)
     for at in range(0, width, LANES):
-        weight, centred = load(usable, at), load(tile, (step, at)) - centre
-        store(tile, (step, at), centred * sqrt(weight))
-        remainder += centred * weight
+        centred = load(tile, (step, at)) - centre
+        store(tile, (step, at), centred * load(usable, (1, at)))
+        remainder += centred * load(usable, (0, at))
     return float(centre) + total(remainder) / count
 
 
@@ -184,21 +188,21 @@ def _add_products(
     tile: np.ndarray, width: int, shift: np.ndarray, weight: float, scatter: np.ndarray
 ) -> None:
     """Add tile x tile' and weight x shift x shift' to the upper triangle of ``scatter``."""
-    sums = registers(_SQUARE)
-    for top in range(0, len(tile), _SIDE):
-        for left in range(top, len(tile), _SIDE):
-            for k in range(_SQUARE):
+    sums, n_steps = registers(_PATCH), len(shift)
+    for left in range(0, n_steps, _ACROSS):
+        for top in range(0, min(left + _ACROSS, n_steps), _DOWN):
+            for k in range(_PATCH):
                 sums[k] = splat(0)
             for at in range(0, width, LANES):
-                for i in range(_SIDE):
-                    for j in range(_SIDE):
-                        sums[i * _SIDE + j] += load(tile, (top + i, at)) * load(
-                            tile, (left + j, at)
-                        )
-            for i in range(_SIDE):
-                for j in range(_SIDE):
-                    between = weight * shift[top + i] * shift[left + j]
-                    scatter[top + i, left + j] += total(sums[i * _SIDE + j]) + between
+                for i in range(_DOWN):
+                    for j in range(_ACROSS):
+                        product = load(tile, (top + i, at)) * load(tile, (left + j, at))
+                        sums[i * _ACROSS + j] += product
+            for i in range(_DOWN):
+                for j in range(_ACROSS):
+                    if top + i <= left + j < n_steps:
+                        between = weight * shift[top + i] * shift[left + j]
+                        scatter[top + i, left + j] += total(sums[i * _ACROSS + j]) + between
 
 
 def project(

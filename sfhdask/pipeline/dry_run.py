@@ -10,7 +10,7 @@ from dask.utils import format_bytes
 
 from sfhdask.compute.jackknife import N_BLOCKS
 from sfhdask.compute.reduction import FAN_IN, chunk_lengths
-from sfhdask.histories.pca import stored_modes
+from sfhdask.histories.decomposing import stored_modes
 from sfhdask.histories.regridding import thinned
 from sfhdask.pipeline.cluster.settings import BATCH_SYSTEMS
 from sfhdask.pipeline.job import Job, load_job

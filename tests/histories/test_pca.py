@@ -7,9 +7,10 @@ from sklearn.decomposition import PCA
 
 import sfhdask
 from sfhdask import SfhdaskError, fit_pca
+from sfhdask.compute.passes import compute
 from sfhdask.errors import MissingVariableError, TooFewGalaxiesError
 from sfhdask.histories.binned_pca import fit_binned_pca
-from sfhdask.histories.pca import project_pca, reconstruct_pca
+from sfhdask.histories.pca import project_pca, reconstruct_pca, summarise
 
 
 def dataset(values, name="sfr_full"):
@@ -190,6 +191,11 @@ def test_refusals(options, error, message):
         fit_pca(dataset(bursty(20, 10)), **options)
 
 
+def test_a_summary_quotes_no_shares_for_a_handful_of_galaxies():
+    assert "%" not in summarise(fit_pca(dataset(bursty(19, 10))))
+    assert "% +- " in summarise(fit_pca(dataset(bursty(40, 10))))
+
+
 def test_each_bin_matches_its_own_svd(mock):
     edges = [1e11, 1e12, 1e13, 1e17, 1e18]
     sample = (mock.is_central & mock.sfr_full.any("time")).compute()
@@ -205,10 +211,21 @@ def test_each_bin_matches_its_own_svd(mock):
     np.testing.assert_allclose(projected.coefficients, one.coefficients, atol=1e-5)
 
 
+@pytest.mark.parametrize(("n_empty_bins", "tolerance"), [(0, 1e-4), (200, 0.02)])
+def test_a_bin_has_the_errors_of_its_own_pca(mock, n_empty_bins, tolerance):
+    """Many bins take a second pass, on fewer modes."""
+    edges = [1e11, 1e12, *np.geomspace(1e17, 1e18, n_empty_bins)]
+    binned = fit_binned_pca(mock, edges=edges).isel(bin=0)
+    one = fit_pca(mock, sample=(mock.halo_mass >= 1e11) & (mock.halo_mass < 1e12))
+    for name in "variance_ratio", "cumulative_variance_ratio", "total_variance", "mean_history":
+        found, wanted = (pca[f"{name}_uncertainty"].values for pca in (binned, one))
+        np.testing.assert_allclose(found, wanted, atol=tolerance * wanted.max(), equal_nan=False)
+
+
 def test_default_bins_span_the_column_in_one_pass(mock):
     passes = fit_binned_pca.passes(mock, by="stellar_mass", quantity="halo_mass")
     with pytest.raises(StopIteration) as end:
-        passes.send(next(passes).compute())
+        passes.send(compute(next(passes)))
     binned = end.value.value
     edges = np.append(binned.bin_low, binned.bin_high[-1])
     np.testing.assert_allclose(np.diff(np.log10(edges)), 0.5)

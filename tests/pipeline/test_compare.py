@@ -202,6 +202,43 @@ def test_every_estimate_in_the_table_has_its_error(runs):
     assert exact == ["history", "galaxies", "usable"]
 
 
+def test_the_population_table_has_errors_and_counts(runs, both):
+    rows = comparison_table(both).split("Galaxy properties")[1].split("\n\n")[0].splitlines()[2:]
+    assert [row.split()[0] for row in rows if "+- " not in row] == [
+        "redshift",
+        "halo",
+        "in",
+        "galaxies",
+    ]
+    assert not any("?" in row for row in rows)
+
+    found, results = both["population"].sel(source="b"), sfhdask.open_results(runs / "b")
+    wanted = results["predictions"]["intensity_uncertainty"].isel(population=-1).sel(line="CII")
+    np.testing.assert_array_equal(found.intensity_uncertainty.sel(line="CII"), wanted)
+    galaxies = sfhdask.open_catalog(runs / "b.zarr")["population"].to_dataset().compute()
+    is_fitted = sfhdask.select_sample(galaxies, selection="star-forming centrals")
+    is_fitted &= (galaxies.redshift == 1) & (np.log10(galaxies.host_halo_mass) // 0.5 == 23)
+    masses = np.log10(galaxies.stellar_mass.values[is_fitted])
+    error = found.mean_uncertainty.sel(property="stellar_mass")[1, 1].item()
+    assert error == pytest.approx(masses.std(ddof=1) / len(masses) ** 0.5, rel=0.02)
+
+
+def test_a_refit_keeps_the_soft_prior_and_says_so(runs, tmp_path):
+    options = {"lognormal": {"soft_prior": True}}
+    run(runs / "b.zarr", out=tmp_path, steps="relations", options=options, workers=1)
+    histories = histories_of(runs / "b.zarr").compute()
+    coarse = regrid(histories, histories.time[3::4])
+    found = compare(tmp_path, runs / "b", names=["soft", "plain"], time=coarse.time)
+    for entry, soft_prior in enumerate([True, False]):
+        fits = sfhdask.fit_lognormal(coarse, soft_prior=soft_prior)
+        wanted = sfhdask.fit_relations(coarse, fits, sample=coarse.stellar_mass > 1e9)
+        exponents = found["histories"].sigma_t_exponent
+        assert exponents[entry] == pytest.approx(float(wanted.sigma_t_exponent), rel=1e-6)
+    assert exponents[0] != exponents[1]
+    noted = [line for line in comparison_table(found).splitlines() if "soft prior" in line]
+    assert [line.split(":")[0] for line in noted] == ["soft"]
+
+
 def test_a_source_that_ends_early_is_named(runs):
     histories = histories_of(runs / "b.zarr").compute()
     early, coarse = histories.sel(time=slice(1.3)), regrid(histories, [1, 3, 6, 13])

@@ -16,6 +16,7 @@ from sfhdask.compute.bins import bin_counts
 from sfhdask.compute.jackknife import (
     N_BLOCKS,
     error_of_ratio,
+    error_of_share,
     paired,
     standard_error,
     with_uncertainty,
@@ -285,6 +286,8 @@ def _of_variable(
         return spread
 
     means, quantiles = search.counts.mean(), (search.values, search.errors)
-    pairs = {name: means} if column.dtype == bool else {name: quantiles, f"{name}_mean": means}
+    pairs = {name: quantiles, f"{name}_mean": means}
+    if column.dtype == bool:
+        pairs = {name: (means[0], error_of_share(means[1], n_values))}
     found = {key: in_all_cells(own) for key, own in paired(pairs).items()}
     return found | {f"{name}_count": in_all_cells(n_values, 0)}

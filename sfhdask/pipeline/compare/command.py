@@ -208,7 +208,7 @@ def _histories(
         return None
     labels = {
         n: [getattr(entry, n) for entry in kept]
-        for n in ("history", "selection", "is_mock", "weighted")
+        for n in ("history", "selection", "is_mock", "weighted", "soft_prior")
     }
     labels["own_steps"] = [len(entry.grid.time) for entry in kept]
     labels["own_final_time"] = [entry.grid.time[-1] for entry in kept]

@@ -99,6 +99,8 @@ def _histories(found: xr.Dataset) -> str:
         lines.append(f"{entry['entry'].item()}: {entry['selection'].item()}")
         if entry.get("weighted", False):
             lines[-1] += "; fits weighted by the steps' widths"
+        if entry.get("soft_prior", False):
+            lines[-1] += "; fits with the soft prior"
         if entry["regridded"]:
             steps, end = int(entry["own_steps"]), float(entry["own_final_time"])
             lines[-1] += f"; fitted again, from {steps} steps to {end:.2f} Gyr"
@@ -113,16 +115,19 @@ def _population(found: xr.Dataset) -> str:
         "halo mass definition": (at["halo_mass_definition"].where(lambda name: name != ""), "s"),
     }
     for name, units in zip(found["property"].values, found["property_units"].values, strict=True):
-        if "whole_density" in at and units.startswith("Msun"):  # others are not sums
-            rows[f"{name} density ({units}/Mpc3)"] = at["whole_density"].sel(property=name), ".3g"
-    for name in found["property"].values:
-        near = abs(at["mass_bin"] - 12.1).fillna(np.inf).argmin("halo_bin")
-        mean = at["mean"].sel(property=name).isel(halo_bin=near)
-        rows.setdefault("in the bin at log10 halo mass", (mean["mass_bin"], ".2f"))
-        rows[f"  mean log10 {name}" if mean["is_logged"] else f"  mean {name}"] = mean, ".2f"
+        if units.startswith("Msun"):  # others are not sums
+            title = f"{name} density ({units}/Mpc3)"
+            rows[title] = _estimate(at, "whole_density", ".3g", property=name)
+    near = at.isel(halo_bin=abs(at["mass_bin"] - 12.1).fillna(np.inf).argmin("halo_bin"))
+    rows["in the bin at log10 halo mass"] = near["mass_bin"], ".2f"
+    rows["  galaxies"] = _estimate(near, "n_rows", ",.0f")[:2]
+    for name, is_logged in zip(found["property"].values, found["is_logged"].values, strict=True):
+        title = f"  mean log10 {name}" if is_logged else f"  mean {name}"
+        rows[title] = _estimate(near, "mean", ".2f", property=name)
     for line in found["line"].values if "intensity" in found else ():
-        rows[f"{line} intensity (Jy/sr)"] = at["intensity"].sel(line=line), ".3g"
-    lines = [f"Galaxy properties, nearest to z = {target:.2f}", _table(found["source"], rows), ""]
+        rows[f"{line} intensity (Jy/sr)"] = _estimate(at, "intensity", ".3g", line=line)
+    lines = [f"Galaxy properties, nearest to z = {target:.2f}", _table(found["source"], rows)]
+    lines += ["", _ERRORS]
     for name, fitted, predicted in zip(
         *(found[n].values for n in ("source", "selection", "population")), strict=True
     ):

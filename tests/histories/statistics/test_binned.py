@@ -114,6 +114,34 @@ def test_errors_are_those_of_a_bootstrap_over_halos(n_halos):
     assert found["x_mean_uncertainty"] == pytest.approx(np.std(np.mean(again, (1, 2))), rel=0.3)
 
 
+def test_halos_that_agree_by_chance_do_not_shrink_an_error():
+    """Each halo has half its galaxies on either side of the median."""
+    values = np.sort(np.random.default_rng(0).normal(size=200))
+    galaxies = table(x=values, host_id=np.arange(200) % 20, is_odd=np.zeros(200, bool))
+    found = binned_statistics(galaxies, ["x", "is_odd"], percentiles=50)
+    assert found["x_uncertainty"].item() == pytest.approx(1.25 / 200**0.5, rel=0.3)
+    assert (found["is_odd"], found["is_odd_uncertainty"]) == (0, 1 / 201)
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_large_small_and_empty_bins_of_a_sorted_table_in_one_call(is_weighted):
+    rng, sizes = np.random.default_rng(2), [20_000, 0, 3, 2048, 2049, 1]
+    cells = np.arange(len(sizes)).repeat(sizes)
+    galaxies = table(cell=cells, **{name: make(rng, len(cells)) for name, make in SHAPES.items()})
+    weights = 1 + rng.lognormal(0, 1, len(cells)) if is_weighted else None
+    if is_weighted:
+        galaxies["weight"] = "galaxy", weights
+    arguments = list(SHAPES), {"cell": np.arange(len(sizes) + 1)}
+    found = binned_statistics(galaxies.chunk(galaxy=7000), *arguments, percentiles=PERCENTILES)
+    whole = binned_statistics(galaxies, *arguments, percentiles=PERCENTILES)
+    assert found["n_rows"].values.tolist() == sizes
+    for name in SHAPES:
+        np.testing.assert_allclose(found[name], whole[name], rtol=1e-9)
+        for cell in range(len(sizes)):
+            own = None if weights is None else weights[cells == cell]
+            assert_pinned(found[name][cell], galaxies[name].values[cells == cell], own)
+
+
 def test_small_bins_have_no_error_and_can_be_withheld():
     galaxies = table(x=np.arange(105.0))
     found = binned_statistics(galaxies, "x", {"x": [0, 5, 200]})

@@ -34,6 +34,8 @@ def mock_box(seed):
     bursts = rng.lognormal(0, 0.4 * np.exp(0.3 * normal())[:, None], sfr.shape)
     variables = {name: ("galaxy", values) for name, values in columns.items()}
     variables["sfr_full"] = ("galaxy", "time"), (sfr * bursts).astype("f4")
+    share = 1 / (1 + np.exp(0.5 * normal()[:, None] * (1 - TIME / 5) - 1))
+    variables["sfr_main"] = ("galaxy", "time"), (sfr * bursts * share).astype("f4")
     return xr.Dataset(variables, {"time": TIME}, {"box_size": SIDE, "volume": SIDE**3})
 
 
@@ -48,6 +50,8 @@ def estimates(box, reference):
     binned = sfhdask.binned_statistics(box, ["t_peak", "is_late"], {"stellar_mass": [1e10, 1e12]})
     compared = compare_histories({"reference": reference, "own": own}, {}).isel(entry=1)
     families = sfhdask.find_subfamilies(box, lognormal, own.pca, parameters=["t_peak"])
+    in_bins = sfhdask.fit_binned_pca(box, edges=[1e12, 1e15])
+    of_mergers = sfhdask.full_vs_main(box, full=lognormal)
     results = {
         "t_peak t_peak_mean is_late n_galaxies share": binned.isel(percentile=2),
         "mean_history variance_ratio total_variance": own.pca.isel(component=0, time=4),
@@ -57,6 +61,8 @@ def estimates(box, reference):
         "median_D poor_share": sfhdask.fit_quality(box, lognormal),
         "mean_t_peak offset shared_variance": compared.isel(component=0),
         "removed_share": families.sel(n_families=4),
+        "variance_ratio total_variance": in_bins.isel(bin=0, component=0),
+        "mean_log_ratio mean_shift median_shift shift_scatter": of_mergers.isel(parameter=0),
         "correlation plain_correlation": sfhdask.partial_correlations(box, "t_peak", "halo_mass"),
     }
     return {

@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 import sfhdask
 from sfhdask.compute.passes import finish
-from sfhdask.errors import TooFewGalaxiesError
+from sfhdask.errors import SfhdaskError, TooFewGalaxiesError
 from sfhdask.histories.statistics import of_run
 from sfhdask.plot import statistics as figures
 
@@ -40,15 +40,22 @@ def test_sparse_bins_keep_only_their_counts(trees, found):
     assert (found["t50"].isnull().all("percentile") == is_sparse).all()
     with pytest.raises(TooFewGalaxiesError, match="No bin"):
         of_run.history_statistics(trees.isel(galaxy=slice(9)))
+    with pytest.raises(SfhdaskError, match="with a list"):
+        of_run.history_statistics(trees.isel(galaxy=0))
+
+
+def of_centrals(ax):
+    """The second curve, not counting the rings around points that have no error."""
+    return [line for line in ax.lines if line.get_fillstyle() != "none"][1]
 
 
 def test_the_figures_draw_the_stored_values(found):
     own = found.sel(population="centrals")
     line = figures.median_histories(found, ax=Figure())[0].lines[0]
     np.testing.assert_array_equal(line.get_ydata(), own["sfr"][0, :, 1])
-    line = figures.formation_times(found, ax=Figure())[1].lines[1]
+    line = of_centrals(figures.formation_times(found, ax=Figure())[1])
     np.testing.assert_array_equal(line.get_ydata().astype(float), own["t50"][:, 1])
-    line = figures.quiescent_shares(found, ax=Figure()).lines[1]
+    line = of_centrals(figures.quiescent_shares(found, ax=Figure()))
     np.testing.assert_array_equal(line.get_ydata().astype(float), own["is_quiescent"])
 
 
