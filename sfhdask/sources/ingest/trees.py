@@ -66,7 +66,7 @@ class Tracks:
         np.add.at(self.full[:, snapshot], galaxy[galaxy >= 0], sfr[galaxy >= 0])
         self._main[galaxy[on_main], snapshot] = sfr[on_main]
 
-    def histories(self, final: Columns) -> Columns:
+    def histories(self, final: Columns, *, only_main: bool = False) -> Columns:
         """The final galaxies' own columns, and the histories of those that they have."""
         from sfhdask.kernels.trees import SATELLITE, bridge_gaps
 
@@ -75,7 +75,7 @@ class Tracks:
         mean = step_means if self._instantaneous else np.asarray
         tracks = [
             ("sfr", "sfr_main", mean(self._main)),
-            ("sfr", "sfr_full", mean(self.full.astype(np.float32))),
+            *([] if only_main else [("sfr", "sfr_full", mean(self.full.astype(np.float32)))]),
             ("halo_mass", "halo_mass_history", self._halo),
             ("stellar_mass", "stellar_mass_history", self._stars),
             ("is_central", "satellite_history", self._state == SATELLITE),

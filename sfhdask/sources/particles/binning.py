@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -20,7 +21,7 @@ EXTRAS = (
     Variable("unbinned_mass", "Msun", "birth mass of the stars born outside the time steps"),
 )
 
-PACKED = "birth", "birth_mass", "metallicity"
+OF_STARS = "birth", "birth_mass", "metallicity"
 """What a history needs of each particle. The last may be absent."""
 
 _USUAL_STEPS = 100
@@ -94,16 +95,15 @@ class Binning:
         cells = np.linspace(0, self.birth_edges[-1], _CELLS + 1) * (1 - _ROUNDING)
         return np.searchsorted(self.birth_edges[1:], cells).astype(np.int32)
 
-    def pack(self, galaxy: np.ndarray, stars: Columns, places: np.ndarray, out: np.ndarray) -> None:
-        """Bin ``stars``, and put each in the next of its galaxy's ``places`` in ``out``."""
-        from sfhdask.kernels.particles import pack_stars
+    def binned(self, stars: Columns) -> list[np.ndarray]:
+        """The step, birth mass and any metallicity of each of the ``stars``, all as float32."""
+        from sfhdask.kernels.particles import find_steps
 
-        pack_stars(
-            galaxy,
-            np.ascontiguousarray(stars["birth"], np.float64),
-            *(np.ascontiguousarray(stars.get(name, ()), np.float32) for name in PACKED[1:]),
-            *(self.birth_edges, self.first_steps, places, out),
-        )
+        birth = np.ascontiguousarray(stars["birth"], np.float64)
+        steps = np.empty(len(birth), np.float32)
+        find_steps(birth, self.birth_edges, self.first_steps, steps)
+        rest = [np.ascontiguousarray(stars[n], np.float32) for n in OF_STARS[1:] if n in stars]
+        return [steps, *rest]
 
 
 class StarSums:
@@ -117,31 +117,25 @@ class StarSums:
     def add(
         self, galaxy: np.ndarray, starts: np.ndarray, stops: np.ndarray, stars: Columns
     ) -> None:
-        """Add runs of ``stars``, which have ``birth``, ``birth_mass`` and maybe ``metallicity``.
+        """Add runs of ``stars``, which have the columns ``OF_STARS``."""
+        self.add_binned(galaxy, starts, stops, self._binning.binned(stars))
+
+    def add_binned(
+        self, galaxy: np.ndarray, starts: np.ndarray, stops: np.ndarray, binned: Any
+    ) -> None:
+        """Add runs of stars, as ``Binning.binned`` gives them.
 
         A run is cut to the rows that there are, and goes to the galaxy with that position.
         """
         from sfhdask.kernels.particles import add_stars
 
-        birth = np.ascontiguousarray(stars["birth"], np.float64)
-        mass = np.ascontiguousarray(stars["birth_mass"], np.float32)
-        self._has_metals |= "metallicity" in stars
-        metals = stars["metallicity"] if "metallicity" in stars else np.full_like(mass, np.nan)
+        steps, mass, *metals = binned
+        self._has_metals |= bool(metals)
         add_stars(
             np.asarray(galaxy, np.int64),
-            *(np.clip(ends, 0, len(birth), dtype=np.int64) for ends in (starts, stops)),
-            *(birth, mass, np.ascontiguousarray(metals, np.float32)),
-            *(self._binning.birth_edges, self._binning.first_steps, self._sums),
+            *(np.clip(ends, 0, len(steps), dtype=np.int64) for ends in (starts, stops)),
+            *(steps, mass, metals[0] if metals else np.full_like(mass, np.nan), self._sums),
         )
-
-    def add_packed(
-        self, galaxy: np.ndarray, starts: np.ndarray, stops: np.ndarray, packed: np.ndarray
-    ) -> None:
-        """Add runs of the rows that ``Binning.pack`` made."""
-        from sfhdask.kernels.particles import add_packed
-
-        self._has_metals |= packed.shape[1] == len(PACKED)
-        add_packed(galaxy, starts, stops, packed, self._sums)
 
     def histories(self, mass_unit: float = 1) -> Columns:
         """``mass_unit`` is that of the birth masses, in Msun."""

@@ -14,7 +14,7 @@ import pandas as pd
 
 from sfhdask.errors import SfhdaskError
 from sfhdask.sources.ingest.source import history_rows, row_ranges
-from sfhdask.sources.particles.binning import PACKED, Binning, StarSums
+from sfhdask.sources.particles.binning import OF_STARS, Binning, StarSums
 from sfhdask.store.pieces import Columns, Piece, read_piece
 from sfhdask.store.scratch import Spill, concatenate
 
@@ -46,7 +46,9 @@ class Share:
 
 def spill_sorted(batches: Sequence[Columns], binning: Binning, where: str, spill: Spill) -> Block:
     """Columns other than the particles' own must be the same throughout a galaxy."""
-    rows = concatenate([{n: v for n, v in stars.items() if n not in PACKED} for stars in batches])
+    from sfhdask.kernels.particles import pack_stars
+
+    rows = concatenate([{n: v for n, v in stars.items() if n not in OF_STARS} for stars in batches])
     # A table that starts small stays in the cache, and makes this three times as fast.
     galaxy, ids = pd.factorize(rows.pop("galaxy_id"), size_hint=1024)
     runs = {name: _shared(name, v, galaxy, ids, where) for name, v in rows.items() if name != _MASS}
@@ -60,10 +62,11 @@ def spill_sorted(batches: Sequence[Columns], binning: Binning, where: str, spill
     runs = {name: values[order] for name, values in runs.items()}
     runs |= {"galaxy_id": ids, _START: starts, _STOP: stops}
 
-    packed = np.empty((len(galaxy), len(batches[0].keys() & PACKED)), np.float32)
+    packed = np.empty((len(galaxy), len(batches[0].keys() & OF_STARS)), np.float32)
     ends = np.cumsum([len(stars["birth"]) for stars in batches])
     for stars, own in zip(batches, np.split(galaxy, ends[:-1]), strict=True):
-        binning.pack(own, stars, places, packed)
+        steps, mass, *metals = binning.binned(stars)
+        pack_stars(own, steps, mass, metals[0] if metals else mass[:0], places, packed)
     work = stops + _RUN_WORK * np.arange(1, len(ids) + 1)
     some = np.unique(np.searchsorted(work, np.linspace(0, work[-1], _FENCES)))
     fences = [column.tolist() for column in (some, ids[some], work[some])]
@@ -118,7 +121,7 @@ def summed(share: Share, binning: Binning, where: str) -> Iterator[Columns]:
                 own["galaxy_id"] = np.searchsorted(ids, own["galaxy_id"])
                 starts, stops = own.pop(_START), own.pop(_STOP)
                 packed = read_piece(stars, slice(int(starts[0]), int(stops[-1])))["packed"]
-                sums.add_packed(own["galaxy_id"], starts - starts[0], stops - starts[0], packed)
+                sums.add_binned(own["galaxy_id"], starts - starts[0], stops - starts[0], packed.T)
                 seen.append(own)
         yield _properties(concatenate(seen), ids, where) | sums.histories()
 

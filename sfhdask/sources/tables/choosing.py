@@ -83,7 +83,8 @@ def _mapping(table: Table, options: TableOptions, clock: Clock) -> Mapping:
     defaults = {name: v for name, v in defaults.items() if name not in ROLES or name == role}
     if "upid" in options.columns:
         defaults.pop("upid", None)
-    if role == "upid" and not table.find("galaxy_id"):  # the lists that have upid call it so
+    own_id = role == "upid" and not table.find("galaxy_id") and table.find("id")
+    if own_id and own_id.dtype.kind in "iuf":  # as the lists that have upid call it
         defaults["galaxy_id"] = "id", None
     fields = map_columns(table, options, clock.simulation.h, defaults)
     if not fields.keys() & {*PROPERTIES, *TRACKS}:

@@ -16,7 +16,7 @@ from sfhdask.sources.units import LIKE_A_UNIT, split_label, trailing_unit
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _ENTRY = re.compile(r"#\s*(?:(?:col(?:umn)?\s*)?(\d+)[.:)]*\s+)?([^\s:=]+)[\s:=]*(.*)", re.I)
 """A comment on one column: perhaps its number, then its name and a remark."""
-_SEXTRACTOR = re.compile(r"#\s+\d+\s+[A-Z][A-Z\d_]*(\s.*)?")
+_SEXTRACTOR = re.compile(r"#\s+\d+\s+[A-Z][A-Z\d_]+(\s.*)?")
 
 
 def text_columns(
@@ -31,8 +31,8 @@ def text_columns(
     elif not any(names) and form.header is None and rows:
         listed = [entry for entry in entries if entry[1]]
         numbers = [int(entry[1]) for entry in listed]
-        if numbers[:1] == [1] and all(map(_SEXTRACTOR.fullmatch, top)):
-            names, units = _of_sextractor(path, top, len(names))
+        if numbers[:1] == [1] and all(_SEXTRACTOR.fullmatch(entry[0]) for entry in listed):
+            names, units = _of_sextractor(path, [entry[0] for entry in listed], len(names))
         elif numbers in ([*range(len(names))], [*range(1, len(names) + 1)]):
             names = [entry[2] for entry in listed]
     remarked = {plain(entry[2]): _unit_in(entry[3]) for entry in entries if _unit_in(entry[3])}

@@ -220,7 +220,9 @@ class _Top:
             return False
         opens_sentence = cells[0] == words[0] and words[0].istitle()
         if is_comment(self.lines[index]):
-            is_like_title = opens_sentence or len(words) >= len(known) + (plain(cells[0]) == "id")
+            names = known + [cell for cell in cells[:1] if plain(cell) == "id"]
+            is_coded = any(re.search(r"_|[a-z][A-Z]|^[iI][dD]$", name) for name in names)
+            is_like_title = opens_sentence or len(words) >= len(names) or not is_coded
         else:
             is_like_title = opens_sentence and any(map(str.islower, words))
         return is_like_title and not self._among(index, self.form.asked)

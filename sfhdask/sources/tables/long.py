@@ -89,7 +89,7 @@ def _spill_rows(
         if "snapshot" in rows:
             rows = select(rows, options.wants_snapshot(rows["snapshot"]))
         times = np.asarray(rows[kind], np.float64)
-        step, values = pd.factorize(times, use_na_sentinel=False)
+        step, values = pd.factorize(times, use_na_sentinel=False, size_hint=1024)
         width = np.zeros(len(_checked(values, mapping.table.path)))
         width[step] = rows.get("dt", 0)
         widths |= zip(values.tolist(), width.tolist(), strict=True)
@@ -157,7 +157,7 @@ class _Pivot:
         for name, sfr in rates.items():
             tracks = Tracks(len(ids), steps, instantaneous=self.options.rates == "instantaneous")
             tracks.add(galaxy, True, step, rows | {"sfr": sfr})
-            made = tracks.histories(histories | {"sfr": 0})
+            made = tracks.histories(histories | {"sfr": 0}, only_main=True)
             histories |= {n: v for n, v in made.items() if n.endswith("_history")}
             histories[name] = made["sfr_main"]
         if (redshift := self.options.redshift) is not None:

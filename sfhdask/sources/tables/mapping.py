@@ -155,6 +155,7 @@ class Mapping:
             is_empty = np.isnan(values)
             if name == "upid":
                 is_empty = np.isin(values, self.missing) & (values != -1)
+                values = np.where(values == rows.get("galaxy_id", -1), -1, values)  # its own host
             if name == "is_central":
                 as_kind(np.where(is_empty, 0, values), bool, where)
             if name == "is_satellite" and np.any(values < 0):

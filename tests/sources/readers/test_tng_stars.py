@@ -82,7 +82,7 @@ def test_a_mass_floor_and_a_missing_chunk_shift_no_star(ingest, refused, run):
     assert list(ingest("tng", run, only="population")) == ["population"]
     some = ingest("tng", run, time_steps=7, allow_partial=True, min_stellar_mass=5e9)["histories"]
     assert len(some.attrs["left_out"]) == 4 and "volume" not in some.attrs
-    some = some.swap_dims(galaxy="galaxy_id")
+    some, whole = (own.drop_vars("galaxy") for own in (some.swap_dims(galaxy="galaxy_id"), whole))
     xr.testing.assert_equal(some, whole.sel(galaxy_id=some.galaxy_id))
 
 

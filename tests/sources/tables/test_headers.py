@@ -84,6 +84,7 @@ def test_a_stated_unit_is_honoured(ingest, text_file, header):
         ("# Simulated galaxy sfr\n" + ROWS, {}, "could be a title, or name the columns"),
         ("Simulated galaxy sfr\n" + ROWS, {}, "could be a title"),
         ("# TNG100 central sfr\n" + ROWS, {}, "could be a title"),
+        ("# SFR weighted radius\n" + ROWS, {}, "could be a title"),
         ("# Mean stellar_mass SFR\n" + ROWS, {}, "could be a title"),
         ("# number mass [Msun/h] rate\n" + ROWS, BY_POSITION, "could be a title"),
         ("# 1 ID\n# 2 SFR\n# 5 RADIUS\n" + ROWS, {}, "lists more columns than the 3"),
@@ -137,7 +138,7 @@ def test_a_vector_in_a_sextractor_header(ingest, text_file):
 
 
 def test_each_component_of_a_sextractor_vector_has_its_unit(ingest, text_file):
-    path = text_file("#   1 NUMBER\n#   2 MASS   In two apertures  [1e10 Msun/h]\n1 5 6\n")
+    path = text_file("# Run 3\n#  1 NUMBER\n#  2 MASS  In two apertures  [1e10 Msun/h]\n\n1 5 6\n")
     galaxies = ingest("table", path, column="stellar_mass=MASS_1", **WITH_H)["population"]
     assert galaxies["stellar_mass"].item() == pytest.approx(12e10)
 

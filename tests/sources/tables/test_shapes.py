@@ -194,7 +194,7 @@ def test_a_null_fits_flag_is_not_false(ingest, tmp_path):
 
 @pytest.mark.parametrize("column", [{}, {"is_satellite": "UPID"}, {"upid": "col2"}])
 def test_a_upid_of_minus_one_marks_a_central(ingest, text_file, column):
-    path = text_file("#galaxy_id upid halo_mass\n0 -1 1e12\n11 0 1e11\n12 -1 5e11\n")
+    path = text_file("#galaxy_id upid halo_mass\n0 -1 1e12\n11 0 1e11\n12 12 5e11\n")
     galaxies = ingest("table", path, column=column, **PLAIN)["population"]
     assert galaxies["is_central"].values.tolist() == [True, False, True]
     assert galaxies["host_id"].values.tolist() == [0, 0, 12]

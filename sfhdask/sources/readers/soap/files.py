@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,8 @@ class File:
     """The cosmology and the box, as keys of a ``Simulation``."""
     is_whole: bool
     """SOAP was run on all the halos of a cubic box."""
+    quantities: dict[str, Quantity] = field(default_factory=dict)
+    """By variable, once it is known which are read."""
 
     @property
     def redshift(self) -> float:
@@ -88,16 +90,34 @@ def read_header(path: Path, spill: Spill) -> dict[str, Any]:
         }
 
 
-def quantity(file: h5py.File, name: str, units: str, read: Read) -> np.ndarray:
-    """Physical values, with NaN for the zeros that stand where SOAP computed nothing."""
-    values = scaled(read(name), _first(file[name].attrs[_TO_PHYSICAL]) / _IN_CGS[units])
-    # A whole aperture or overdensity can have a mask, as can each of its datasets.
-    for attrs in file[name].attrs, file[name].parent.attrs:
-        if np.any(attrs.get("Masked", False)):
-            counted = np.atleast_1d(attrs["Mask Datasets"]).astype(str)
-            particles = sum(read(dataset).astype(np.int64) for dataset in counted)
-            values[particles < _first(attrs["Mask Threshold"])] = np.nan
-    return values
+@dataclass(frozen=True)
+class Quantity:
+    """A dataset of one file, with what its attributes say, which are slow to read."""
+
+    name: str
+    factor: float
+    masks: list[tuple[list[str], int]]
+    """Datasets of particle counts, and the sum of them below which SOAP computed nothing."""
+
+    @classmethod
+    def of(cls, file: h5py.File, name: str, units: str) -> Quantity:
+        dataset = file[name]
+        # A whole aperture or overdensity can have a mask, as can each of its datasets.
+        masks = [
+            (np.atleast_1d(attrs["Mask Datasets"]).astype(str).tolist(), attrs["Mask Threshold"])
+            for attrs in (dataset.attrs, dataset.parent.attrs)
+            if np.any(attrs.get("Masked", False))
+        ]
+        factor = _first(dataset.attrs[_TO_PHYSICAL]) / _IN_CGS[units]
+        return cls(name, factor, [(counts, _first(least)) for counts, least in masks])
+
+    def values(self, read: Read) -> np.ndarray:
+        """Physical ones, with NaN for the zeros that stand where SOAP computed nothing."""
+        values = scaled(read(self.name), self.factor)
+        for counted, least in self.masks:
+            is_few = sum(read(dataset).astype(np.int64) for dataset in counted) < least
+            np.copyto(values.T, np.nan, where=is_few)
+        return values
 
 
 def _first(attribute: Any) -> Any:

@@ -27,6 +27,7 @@ def _plan(paths: list[Path], options: SoapOptions, scratch: Scratch) -> Source:
         simulation_for(options, wanted[-1].run),
         Subhalos.of(wanted[-1].path, options),
     )
+    wanted = list(map(subhalos.described, wanted))
     parts = [
         Part(file.path, functools.partial(_population, subhalos, file, *rows))
         for file in (wanted if options.wants("population") else [])
@@ -34,7 +35,9 @@ def _plan(paths: list[Path], options: SoapOptions, scratch: Scratch) -> Source:
     ]
     steps, why_none = None, _why_no_histories(wanted, subhalos)
     if options.wants("histories") and not why_none:
-        chain = [files[s] for s in [wanted[0].snapshot - 1] if s in files] + wanted
+        chain = [
+            subhalos.described(files[s]) for s in [wanted[0].snapshot - 1] if s in files
+        ] + wanted
         # Rates are instantaneous, so a step needs both its ends. Only snapshot 0 follows none.
         first = int(wanted[0].snapshot > 0)
         steps = Steps(first, len(chain) - 1, simulation.age(np.array([f.redshift for f in chain])))

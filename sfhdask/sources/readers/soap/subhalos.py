@@ -1,7 +1,7 @@
 """What SOAP's datasets mean."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +14,7 @@ from sfhdask.errors import SfhdaskError, suggest
 from sfhdask.sources.ingest.options import IngestOptions
 from sfhdask.sources.ingest.units import motion
 from sfhdask.sources.readers.hdf5 import open_hdf5, read_at, read_rows
-from sfhdask.sources.readers.soap.files import TRACK, File, quantity
+from sfhdask.sources.readers.soap.files import TRACK, File, Quantity
 from sfhdask.store.pieces import Columns
 
 _BOUND, _USUAL = "BoundSubhalo", "ExclusiveSphere/50kpc"
@@ -74,13 +74,22 @@ class Subhalos:
                 _require(file, name, path)
             return cls({v: name for v, name in sources.items() if name in file}, options.columns)
 
+    def described(self, source: File) -> File:
+        with open_hdf5(source.path) as file:
+            quantities = {
+                name: Quantity.of(file, dataset, _UNITS.get(name) or POPULATION[name].units)
+                for name, dataset in self.sources.items()
+                if name in _TRACKED or dataset in file
+            }
+        return replace(source, quantities=quantities)
+
     def read(self, source: File, start: int, stop: int, *, in_full: bool = True) -> Columns:
         """Unless ``in_full``, just what a main branch needs."""
         with open_hdf5(source.path) as file:
             read = functools.cache(lambda name: read_rows(file, name, start, stop))
             rows = {
-                name: quantity(file, dataset, _UNITS.get(name) or POPULATION[name].units, read)
-                for name, dataset in self.sources.items()
+                name: quantity.values(read)
+                for name, quantity in source.quantities.items()
                 if in_full or name in _TRACKED
             }
             is_central, own = read("InputHalos/IsCentral") != 0, rows["host_halo_mass"]
@@ -107,7 +116,7 @@ class Subhalos:
             )
         satellites = np.flatnonzero(host >= 0)
         read = functools.partial(read_at, file, rows=host[satellites])
-        masses = quantity(file, self.sources["host_halo_mass"], "Msun", read)
+        masses = source.quantities["host_halo_mass"].values(read)
         ids, own = np.full(len(host), -1), own.copy()
         ids[satellites], own[satellites] = read(TRACK), np.where(masses == 0, np.nan, masses)
         return {"host_id": ids, "host_halo_mass": own}

@@ -51,16 +51,15 @@ def _spill(subhalos: Subhalos, last: int, read: tuple[int, File, Any], spill: Sp
 def _histories(
     pieces: list[list[Piece]], last: File, steps: Steps, count: int, bucket: int
 ) -> Iterator[Batch]:
+    # Every snapshot's rows come in the order of their hashes, so the tracks are filled in turn.
     final = read_bucket(pieces[-1], bucket, count)
-    order = np.argsort(final["galaxy_id"])
-    final = {name: values[order] for name, values in final.items()}
     if not (index := pd.Index(final["galaxy_id"])).is_unique:
         raise SfhdaskError(f"{last.path} lists a TrackId twice. It is damaged, so fetch it again.")
     tracks = Tracks(len(index), steps, instantaneous=True)
-    for snapshot, own in enumerate(pieces):
+    tracks.add(np.arange(len(index)), True, len(pieces) - 1, final)
+    for snapshot, own in enumerate(pieces[:-1]):
         if own:
             rows = read_bucket(own, bucket, count)
             tracks.add(index.get_indexer(rows["galaxy_id"]), True, snapshot, rows)
-    histories = tracks.histories(final | {"redshift": last.redshift})
-    del histories["sfr_full"]  # SOAP does not say what merged
-    yield Batch(histories=histories)
+    # SOAP does not say what merged.
+    yield Batch(histories=tracks.histories(final | {"redshift": last.redshift}, only_main=True))
