@@ -1,10 +1,12 @@
 """Every command and public function, each from the start of a new process to its exit.
 
-    python -m benchmarks.interface [WORD ...]
+    python -m benchmarks.interface [WORD ...] [--full]
 
-Words pick the rows that contain them. A first use starts with no compiled kernels.
+Words pick the rows that contain them. ``--full``, which takes half an hour, adds a large input and
+a first use, which starts with no compiled kernels.
 """
 
+import argparse
 import inspect
 import os
 import shlex
@@ -17,7 +19,7 @@ from pathlib import Path
 import sfhdask
 from benchmarks.ingest import lgalaxies_trees
 from benchmarks.timing import best_time, print_table
-from benchmarks.whole_box import READ_AND_SUM
+from benchmarks.whole_box import READ_RATES
 
 SMALL, LARGE = 30_000, 2_260_000
 
@@ -35,32 +37,60 @@ COMMANDS = {
     "report": "report run",
     "compare": "compare run mock.zarr --out new",
     "export": "export run --out new.parquet --overwrite",
+    "populate": "populate run mock.zarr --out new/drawn.zarr --extrapolate",
 }
+BEHIND_COMMANDS = {"compare", "export", "ingest", "populate", "run", "write_mock"}
 
 INPUTS = {
     "catalog": "catalog = s.open_catalog('mock.zarr')",
     "results": "results = s.open_results('run')",
     "fits": "fits = results['lognormal'], results['pca']",
-    "model": "model = s.CGPD(results['mixtures'])",
+    "model": "model = s.CGPD(results['model'])",
 }
 # A lazy answer is computed by summing one of its variables.
 FUNCTIONS = {
-    "open_catalog, open_results, info, dry_run": (
-        "s.info(catalog); s.info(results); s.dry_run('mock.zarr')"
+    "open_catalog, open_results, open_comparison, info, dry_run, skip_if_unsupported": (
+        "s.info(catalog); s.info(results); s.open_comparison('compared'); s.dry_run('mock.zarr')\n"
+        "with s.skip_if_unsupported(): pass"
     ),
     "start_cluster": "s.start_cluster().close()",
     "mock_catalog": "s.mock_catalog({size})['histories'].sfr_full.sum().compute()",
-    "write_mock": "s.write_mock('new/mock.zarr', galaxies={size})",
-    "ingest": "s.ingest('lgalaxies', 'trees', out='new/c.zarr', simulation='MRscPlanck1')",
     "from_arrays": "s.from_arrays(catalog['histories'].to_dataset()[['sfr_full']], out='new')",
     "from_dataframe": "import pandas; s.from_dataframe(pandas.read_parquet('table.parquet'))",
+    "from_particles": (
+        "import numpy; u = numpy.random.default_rng(0).random((3, 10 * {size})); "
+        "s.from_particles(galaxy_id=(u[0] * {size}).astype(int), birth_time=13 * u[1], "
+        "birth_mass=1e6 * (1 + u[2]), edges=numpy.linspace(0, 13, 49), out='new')"
+    ),
+    "add_column": (
+        "s.add_column('copy.zarr', 'twice', 2 * catalog['histories'].sfr, group='histories', "
+        "units='Msun/yr', overwrite=True)"
+    ),
+    "add_halo_properties": (
+        "s.add_halo_properties(catalog, ['environment']).environment.sum().compute()"
+    ),
     "select_sample": "s.select_sample(catalog, recipe='stellar_mass').sum().compute()",
     "regrid": "s.regrid(catalog, [2, 4, 6, 8, 10, 13]).sfr_full.sum().compute()",
     "fit_lognormal": "s.fit_lognormal(catalog).d2.sum().compute()",
     "fit_model, best_model": (
         "s.best_model([fits[0].to_dataset(), s.fit_model(catalog, 'double_power_law')]).compute()"
     ),
-    "example_fits": "s.example_fits(catalog)",
+    "lognormal_ranges": "s.lognormal_ranges(catalog, fits[0]).t_peak_low.sum().compute()",
+    "example_fits, galaxy_fits, select_galaxies": (
+        "s.example_fits(catalog); s.galaxy_fits(catalog, 5); s.select_galaxies(catalog, [5, 7])"
+    ),
+    "measure_histories": "s.measure_histories(catalog).t50.sum().compute()",
+    "history_statistics": "s.history_statistics(catalog, results['measures'])",
+    "binned_statistics": (
+        "s.binned_statistics(catalog, ['sfr'], {'stellar_mass': [1e8, 1e9, 1e10, 1e11]})"
+    ),
+    "partial_correlations, halo_formation_time": (
+        "s.partial_correlations(catalog, 'sfr', 'halo_formation_time')"
+    ),
+    "sfr_power_spectrum": "s.sfr_power_spectrum(catalog)",
+    "to_bagpipes, to_dsps, to_prospector": (
+        "[to(catalog).sum().compute() for to in (s.to_bagpipes, s.to_dsps, s.to_prospector)]"
+    ),
     "fit_pca": "s.fit_pca(catalog).coefficients.sum().compute()",
     "fit_binned_pca": "s.fit_binned_pca(catalog, by='halo_mass')",
     "project_pca, reconstruct_pca": (
@@ -77,13 +107,13 @@ FUNCTIONS = {
         "s.rebuild_fits(s.predict_galaxies(catalog, results['learning']))['lognormal'].compute()"
     ),
     "fit_mixtures": "s.fit_mixtures(catalog)",
+    "CGPD.fit": "s.CGPD.fit(catalog)",
+    "validate_model": "s.validate_model(catalog)",
+    "intensity_cube, cube_power_spectrum": (
+        "s.cube_power_spectrum(s.intensity_cube(catalog, 'CII', redshift=0, cells=64))"
+    ),
     "predict": "s.predict(model, catalog)",
     "CGPD.populate": "model.populate(catalog, extrapolate=True).sfr.sum().compute()",
-    "run": "s.run('mock.zarr', out='new')",
-    "compare, open_comparison": (
-        "s.compare('run', 'mock.zarr', out='new'); s.open_comparison('new')"
-    ),
-    "export": "s.export('run', 'new.fits', overwrite=True)",
     "to_dataframe": "s.to_dataframe('run').t_peak.mean().compute()",
     "plot.corner": "s.plot.corner(results)[0].figure.savefig('new.png')",
 }
@@ -102,6 +132,8 @@ def prepare(folder, size):
     lgalaxies_trees(folder / "trees", size + 100_000)  # it rounds down to whole forests
     sfhdask.run(sfhdask.write_mock(folder / "mock.zarr", galaxies=size), out=folder / "run")
     sfhdask.export(folder / "mock.zarr", folder / "table.parquet", group="population")
+    sfhdask.write_mock(folder / "copy.zarr", galaxies=size, only="histories")
+    sfhdask.compare(folder / "run", folder / "copy.zarr", out=folder / "compared")
 
 
 def seconds(arguments, folder, size, **environment):
@@ -111,22 +143,34 @@ def seconds(arguments, folder, size, **environment):
     return best_time(lambda: subprocess.run(command, stdout=subprocess.DEVNULL, **options), 1)[0]
 
 
-def main(words=()):
-    functions = [name for name in sfhdask.__all__ if inspect.isfunction(getattr(sfhdask, name))]
-    assert set(functions) <= set(", ".join(FUNCTIONS).split(", "))
+def main(arguments=()):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", default=[""])
+    parser.add_argument("--full", action="store_true")
+    options = parser.parse_args(arguments)
+    functions = {name for name in sfhdask.__all__ if inspect.isfunction(getattr(sfhdask, name))}
+    missing = functions - BEHIND_COMMANDS - set(", ".join(FUNCTIONS).split(", "))
+    assert not missing, missing
     cases = {f"`sfhdask {n}`": ["-m", "sfhdask", *shlex.split(c)] for n, c in COMMANDS.items()}
     cases |= {f"`{n.replace(', ', '`, `')}`": ["-c", script(c)] for n, c in FUNCTIONS.items()}
-    rows = []
+    cases = {name: case for name, case in cases.items() if any(w in name for w in options.words)}
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        for size in SMALL, LARGE:
-            prepare(folder / str(size), size)
-        floor = min(seconds(["-c", READ_AND_SUM, "mock.zarr"], folder, LARGE) for _ in range(2))
-        for name, arguments in cases.items():
-            if any(word in name for word in words or [""]):
-                cache = {"XDG_CACHE_HOME": tempfile.mkdtemp(dir=folder)}
-                times = [seconds(arguments, folder, n, **cache) for n in (SMALL, SMALL, LARGE)]
-                rows.append([name, *(f"{t:.1f}" for t in times), f"{times[-1] / floor:.1f}x"])
+        prepare(folder / str(SMALL), SMALL)
+        if options.full:
+            prepare(folder / str(LARGE), LARGE)
+            print_in_full(cases, folder)
+        else:
+            rows = [[name, f"{seconds(case, folder, SMALL):.1f}"] for name, case in cases.items()]
+            print_table(["Seconds for mock galaxies", f"{SMALL:,}"], rows)
+
+
+def print_in_full(cases, folder):
+    floor, rows = min(seconds(["-c", READ_RATES, "mock.zarr"], folder, LARGE) for _ in range(2)), []
+    for name, arguments in cases.items():
+        cache = {"XDG_CACHE_HOME": tempfile.mkdtemp(dir=folder)}
+        times = [seconds(arguments, folder, n, **cache) for n in (SMALL, SMALL, LARGE)]
+        rows.append([name, *(f"{t:.1f}" for t in times), f"{times[-1] / floor:.1f}x"])
     header = [f"{SMALL:,}, first use", f"{SMALL:,}", f"{LARGE:,}", f"Over reading ({floor:.1f} s)"]
     print_table(["Seconds for mock galaxies", *header], rows)
 

@@ -123,9 +123,12 @@ class Reduction:
             if isinstance(array, da.Array)
         }
 
+        # Asking a Dask array for its name is slow enough to count, once for each chunk.
+        keys = {name: (array.name, (0,) * (array.ndim - 1)) for name, array in lazy.items()}
+
         def block(name: str, index: int, rows: slice) -> TaskRef | DataNode:
-            if name in lazy:
-                return TaskRef((lazy[name].name, index) + (0,) * (lazy[name].ndim - 1))
+            if name in keys:
+                return TaskRef((keys[name][0], index, *keys[name][1]))
             return DataNode(None, arrays[name][rows])
 
         visit = functools.partial(_visit, self.chunk, self.picks_rows, tuple(arrays))

@@ -4,6 +4,7 @@ import contextlib
 import glob
 import io
 import json
+import os
 import re
 import uuid
 from collections.abc import Iterator
@@ -84,12 +85,23 @@ def holds_ours(url: str, signature: bytes) -> bool:
     return bool(content)
 
 
+def files_below(url: str) -> list[str]:
+    """Their paths from the folder. fsspec would ask for each local file's size, which is slow."""
+    fs, path = filesystem(url)
+    if not is_local(url):
+        return [file.removeprefix(f"{path}/") for file in fs.find(path)]
+    return [
+        f"{folder}/{name}"[len(url) + 1 :].replace(os.sep, "/")
+        for folder, _, names in os.walk(url, followlinks=True)
+        for name in names
+    ]
+
+
 def remove_partial_files(url: str) -> None:
     """Those that a killed command left anywhere below a folder."""
-    fs, path = filesystem(url)
-    for file in fs.find(path) if is_local(url) else ():
-        if PARTIAL.fullmatch(file.rsplit("/", 1)[1]):
-            Path(file).unlink(missing_ok=True)
+    for file in files_below(url) if is_local(url) else ():
+        if PARTIAL.fullmatch(file.rpartition("/")[2]):
+            Path(url, file).unlink(missing_ok=True)
 
 
 def remove_working_files(store: str) -> None:
@@ -140,12 +152,12 @@ def write_group_metadata(
 
 def _metadata_below(url: str) -> dict[str, Any]:
     fs, path = filesystem(url)
-    files = [file for file in fs.find(path) if file.endswith(f"/{METADATA}")]
-    contents = fs.cat_ranges(files, None, None, on_error="raise")
-    names = (file.removeprefix(f"{path}/").rpartition("/")[0] for file in files)
+    files = [file for file in files_below(url) if file.endswith(f"/{METADATA}")]
+    contents = fs.cat_ranges([f"{path}/{file}" for file in files], None, None, on_error="raise")
+    names = (file.rpartition("/")[0] for file in files)
     nodes: dict[str, Any] = {}
     for name, content in sorted(zip(names, contents, strict=True)):
-        if name and ("/" not in name or name.rpartition("/")[0] in nodes):
+        if "/" not in name or name.rpartition("/")[0] in nodes:
             nodes[name] = json.loads(content)
     return nodes
 

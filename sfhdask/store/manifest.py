@@ -5,13 +5,14 @@ A chunk's own checksum shows that it is whole. The manifest shows that it is the
 
 import contextlib
 import errno
+import io
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from sfhdask.store.digest import digest
 from sfhdask.store.files import read_bytes, write_bytes
-from sfhdask.store.location import filesystem
+from sfhdask.store.location import filesystem, is_local
 
 MANIFEST = "sfhdask-manifest.json"
 CHECKSUM_BYTES = 4
@@ -27,7 +28,7 @@ class Manifest:
     """It came from ``add_column``, so no command can make it again."""
 
     def save(self, array: str) -> None:
-        content = asdict(self)
+        content = vars(self)
         write_bytes(f"{array}/{MANIFEST}", json.dumps([content, digest(content)]).encode())
 
 
@@ -44,7 +45,11 @@ def stored_checksums(array: str, keys: list[str]) -> dict[str, str | None]:
     """Those that now end these chunks, or None for one that is absent or empty."""
     fs, path = filesystem(array)
     files = [f"{path}/{key}" for key in keys]
-    ends: list[Any] = fs.cat_ranges(files, -CHECKSUM_BYTES, [None] * len(files), on_error="return")
+    ends: list[Any]
+    if is_local(array):
+        ends = list(map(_end_of, files))
+    else:
+        ends = fs.cat_ranges(files, -CHECKSUM_BYTES, [None] * len(files), on_error="return")
     for end in ends:  # an object store refuses a range of an empty file
         is_absent = isinstance(end, FileNotFoundError) or getattr(end, "errno", 0) == errno.EINVAL
         if isinstance(end, Exception) and not is_absent:
@@ -52,6 +57,16 @@ def stored_checksums(array: str, keys: list[str]) -> dict[str, str | None]:
     return {
         k: end.hex() if isinstance(end, bytes) else None for k, end in zip(keys, ends, strict=True)
     }
+
+
+def _end_of(path: str) -> bytes | OSError:
+    """Several times as fast as fsspec, which counts on a client that visits every chunk."""
+    try:
+        with io.FileIO(path) as file:
+            file.seek(-CHECKSUM_BYTES, io.SEEK_END)
+            return file.read(CHECKSUM_BYTES)
+    except OSError as error:
+        return error
 
 
 def places_by_checksum(array: str) -> dict[str, list[tuple[str, str]]]:

@@ -1,6 +1,6 @@
 """A store's record of itself, in the root attributes: its kind, groups and what is finished."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sfhdask.errors import DamagedStoreError, SfhdaskError
@@ -43,9 +43,9 @@ class Record:
         except FileNotFoundError:
             attributes = {}
         self.format_version = FORMAT_VERSION
-        write_group_metadata(
-            url, attributes | {"sfhdask": as_json(asdict(self))}, consolidate=self.complete
-        )
+        record = vars(self) | {"groups": {name: vars(group) for name, group in self.groups.items()}}
+        attributes["sfhdask"] = as_json(record)
+        write_group_metadata(url, attributes, consolidate=self.complete)
 
 
 def read_record(url: str) -> Record | None:

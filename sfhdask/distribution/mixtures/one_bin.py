@@ -121,11 +121,8 @@ def _rule(frame: Frame, settings: Settings) -> Rule:
 def _finalists(frame: Frame, settings: Settings, counts: range, rows: np.ndarray) -> Columns:
     scale = frame.summary.spread if settings.principal_components is None else np.ones(frame.size)
     search = Search(frame.rows(rows), scale, _rule(frame, settings), settings.seed)
-    found, to_beat = {}, -np.inf
-    for count in reversed(counts):
-        found[str(count)], likelihood = search.finalists(count, settings.restarts, to_beat)
-        to_beat = max(to_beat, likelihood) - frame.component_price
-    return found
+    found = search.finalists(counts, settings.restarts, frame.component_price)
+    return {str(count): found[count] for count in counts}
 
 
 def _best_fit(

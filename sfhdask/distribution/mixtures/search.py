@@ -12,6 +12,9 @@ _ROUND_ROWS, _ROUND_STEPS, _FINALISTS = (2**14, 2**17, 2**20), 5, 6
 _TOLERANCE, _MOST_STEPS = 5e-5, 90
 _SAME_OPTIMUM = 2e-4  # in log-likelihood a row
 _SEED_ROWS = 256
+_SCOUTED = 6  # a count is scouted with one in so many of its starts
+_LEAST_SCOUTED_ROWS = 512  # with fewer, a rare start can gain too much
+_HIDDEN_GAIN = 0.1  # in log-likelihood a row
 
 
 class Search:
@@ -31,29 +34,61 @@ class Search:
             self._heats = [sample_of(rows, _HEAT_ROWS, random) for _ in range(_HEATS)]
             self._rounds = [sample_of(rows, size, random) for size in sizes] or [rows]
 
-    def finalists(self, count: int, restarts: int, to_beat: float) -> tuple[np.ndarray, float]:
-        """The few best distinct mixtures of ``count`` components, and their best likelihood.
+    def finalists(self, counts: range, restarts: int, price: float) -> dict[int, np.ndarray]:
+        """The few best distinct mixtures for each number of components, or none if all collapse.
 
-        There are none if all collapse, and just one if they fall well short of ``to_beat``.
+        A component must gain ``price`` in likelihood a row. Each count is first scouted with a few
+        starts, and one that falls well short of another gets no more, and just one finalist.
         """
+        if len(counts) == 1 or self._heats[0].shape[1] < _LEAST_SCOUTED_ROWS:
+            return {count: self._race(count, restarts, [], -np.inf).mixtures for count in counts}
+        scouted = {count: self._scout(count, -(-restarts // _SCOUTED)) for count in counts}
+        scores = {count: _best(runs) - count * price for count, runs in scouted.items()}
+        ranked = sorted(counts, key=lambda count: -scores[count])
+        lead, found = scores[ranked[0]], {}
+        slack = price + _noise((self._rounds or self._heats)[0])
+        for count in ranked:
+            # What the other starts may add. More components have more optima for them to find.
+            runs, reach = scouted[count][:1], slack + _HIDDEN_GAIN * (count > ranked[0])
+            if count > 1 and not -np.inf < scores[count] < lead - reach:
+                runs = self._race(count, restarts, [scouted[count]], lead + count * price)
+                lead = max(lead, self._judged(runs) - count * price)
+            found[count] = runs.mixtures
+        return found
+
+    def _scout(self, count: int, restarts: int) -> Runs:
+        """One heat, with likelihoods on the first round's rows."""
+        random = np.random.default_rng([self._seed, count, _SCOUTED])
+        runs = self._heat(self._heats[0], count, restarts if count > 1 else 1, random)
+        return self._run(runs.mixtures, self._rounds[0], _ROUND_STEPS) if self._rounds else runs
+
+    def _judged(self, runs: Runs) -> float:
+        """The leader's likelihood on the first round's rows."""
+        return _best(self._run(runs.mixtures[:1], self._rounds[0], 1) if self._rounds[1:] else runs)
+
+    def _race(self, count: int, restarts: int, scouted: list[Runs], to_beat: float) -> Runs:
+        """All the starts. If they fall well short of ``to_beat``, only the leader is kept."""
         random = np.random.default_rng([self._seed, count])
         if count == 1:
-            return _starts(self._heats[0], 1, 1, self._scale, random), -np.inf
+            return Runs.starting_at(_starts(self._heats[0], 1, 1, self._scale, random))
         # A small bin has many more optima, and each start costs little.
         each = -(-restarts // _HEATS) if self._rounds else 2 * restarts
-        heats = []
-        for rows in self._heats:
-            leaders = self._run(_starts(rows, count, each, self._scale, random), rows, _HEAT_STEPS)
-            heats.append(self._run(leaders.mixtures[: -(-each // _STARTS_PER_SURVIVOR)], rows))
-        runs = Runs.joined(heats)
+        heats = [self._heat(rows, count, each, random) for rows in self._heats]
+        runs = Runs.joined(heats + scouted)
         for rows in self._rounds:
             runs = self._run(runs.mixtures, rows, _ROUND_STEPS)
-            if not (runs.likelihoods + _noise(rows) > to_beat).any():
-                runs = runs[:1]
-                break
+            if rows is self._rounds[0] and _best(runs) + _noise(rows) < to_beat:
+                return runs[:1]
             runs = self._run(runs.mixtures[:_FINALISTS], rows)
-        runs = runs[:1] if self._sees_every_row else runs
-        return runs.mixtures, runs.likelihoods.max(initial=-np.inf)
+        if self._sees_every_row:
+            return runs[np.argsort(-runs.likelihoods, kind="stable")[:1]]
+        return runs
+
+    def _heat(
+        self, rows: np.ndarray, count: int, restarts: int, random: np.random.Generator
+    ) -> Runs:
+        leaders = self._run(_starts(rows, count, restarts, self._scale, random), rows, _HEAT_STEPS)
+        return self._run(leaders.mixtures[: -(-restarts // _STARTS_PER_SURVIVOR)], rows)
 
     def _run(self, starts: np.ndarray, rows: np.ndarray, steps: int | None = None) -> Runs:
         """Take a few steps or converge, and rank the runs still in the race, each optimum once."""
@@ -65,6 +100,10 @@ class Search:
         keep = ranked >= ranked[:1] - (np.inf if steps else _noise(rows))
         keep[1:] &= ranked[:-1] - ranked[1:] > _SAME_OPTIMUM
         return runs[order[keep]]
+
+
+def _best(runs: Runs) -> float:
+    return runs.likelihoods.max(initial=-np.inf)
 
 
 def _noise(rows: np.ndarray) -> float:
@@ -100,13 +139,15 @@ def _starts(
     widths = np.array([own / own.mean(), even, even])[np.arange(restarts) % 3]
     widths = np.maximum(widths, 1e-4)  # for properties in wildly different units
     means = np.empty((restarts, count, len(points)))
-    distances = np.ones((restarts, len(weights)))
+    distances, squares = np.ones((restarts, len(weights))), (1 / widths) @ points**2
     for k in range(count):
         chances = np.cumsum(distances * weights, axis=1)
         chosen = (chances >= random.random((restarts, 1)) * chances[:, -1:]).argmax(axis=1)
         means[:, k] = points.T[chosen]
-        from_new = np.einsum("rpn,rp->rn", (points - means[:, k, :, None]) ** 2, 1 / widths)
-        distances = np.minimum(distances, from_new) if k else from_new
+        if k + 1 < count:
+            own = squares[np.arange(restarts), chosen, None]
+            from_new = np.maximum(squares + own - (2 * means[:, k] / widths) @ points, 0)
+            distances = np.minimum(distances, from_new) if k else from_new
     covariances = 0.1 * widths[:, None, :, None] * np.eye(len(points))
     covariances[2::3] = 0.3 * np.cov(points) + 1e-4 * np.eye(len(points))
     return pack(np.full((restarts, count), 1 / count), means, covariances)
