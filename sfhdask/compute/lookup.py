@@ -24,6 +24,7 @@ FOUND = "<found>"
 
 _KEY, _WANTED, _SNAPSHOT, _OFFERED = "<key>", "<wanted>", "<snapshot>", "<offered>"
 _MOST_SNAPSHOTS = 1000
+_USUAL_SNAPSHOTS = 64  # pandas would size its table for every row, which is much slower
 
 _Ranges = dict[float, tuple[int, int]]
 _Offers = dict[float, dict[str, np.ndarray]]
@@ -76,14 +77,14 @@ def _named(names: tuple[str, ...], *blocks: np.ndarray) -> dict[str, np.ndarray]
 
 def _by_snapshot(columns: Mapping[str, np.ndarray], mask: np.ndarray) -> dict[float, np.ndarray]:
     rows = np.flatnonzero(mask)
-    number, snapshots = pd.factorize(columns[_SNAPSHOT][rows])
+    number, snapshots = pd.factorize(columns[_SNAPSHOT][rows], size_hint=_USUAL_SNAPSHOTS)
     members = rows_by_bin(number, len(snapshots))
     return {z: rows[own] for z, own in zip(snapshots.tolist(), members, strict=True)}
 
 
 def _ranges(chunk: Chunk) -> list[tuple[_Ranges, _Ranges] | None]:
     """The keys that a chunk offers and those that it wants, or None for a light cone."""
-    if len(pd.unique(chunk[_SNAPSHOT])) > _MOST_SNAPSHOTS:
+    if len(pd.factorize(chunk[_SNAPSHOT], size_hint=_USUAL_SNAPSHOTS)[1]) > _MOST_SNAPSHOTS:
         return [None]
 
     def spans(name: str, mask: np.ndarray) -> _Ranges:
