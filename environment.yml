@@ -9,7 +9,7 @@ dependencies:
   - bokeh>=3.10
   - contourpy>=1.4
   - cryptography>=50
-  - dask>=2026.3
+  - dask>=2026.1
   - dask-jobqueue>=0.9
   - fsspec>=2026.9
   - google-crc32c>=1.8
