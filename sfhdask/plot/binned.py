@@ -24,6 +24,11 @@ def edges_of(centres: Any) -> np.ndarray:
     return np.append(centres - half, centres[-1] + half)
 
 
+def mid_steps(result: xr.Dataset) -> np.ndarray:
+    """Where a rate is drawn, since it is the mean over a step and ``time`` is the step's end."""
+    return result["time"].values - result["dt"].values / 2
+
+
 def bulk(counts: xr.DataArray, dim: str, tail: float = _TAIL) -> Span:
     """The range that leaves out this share of the counts at each end."""
     others = tuple(axis for axis, other in enumerate(counts.dims) if other != dim)

@@ -39,9 +39,14 @@ _LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "title_fontsiz
 class JournalFigure(Figure):
     """Saved with TrueType fonts. Journals refuse matplotlib's usual Type 3."""
 
-    def savefig(self, *args: Any, **options: Any) -> None:
-        with matplotlib.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):
-            super().savefig(*args, **options)
+    def savefig(self, fname: Any, **options: Any) -> None:
+        from matplotlib.backends.backend_pdf import PdfPages  # slow to load
+
+        # That embeds its fonts when it closes, by the settings of then. A page that was written
+        # for another kind of font would lose its minus signs.
+        fonts: Any = {} if isinstance(fname, PdfPages) else {"pdf.fonttype": 42, "ps.fonttype": 42}
+        with matplotlib.rc_context(fonts):
+            super().savefig(fname, **options)
 
 
 def paint(chart: Chart, target: Target, *, is_mock: bool) -> Any:

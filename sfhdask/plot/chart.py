@@ -242,6 +242,11 @@ class Chart:
     def __getitem__(self, index: int) -> Panel:
         return self.panels[index]
 
+    @property
+    def aspect(self) -> float:
+        """A panel's height, with any strip, over its width."""
+        return self.size[1] / self.size[0] * (1 + STRIP * any(panel.strip for panel in self))
+
     def places(self) -> list[tuple[int, int]]:
         """Each panel's row and column."""
         if self.is_triangle:

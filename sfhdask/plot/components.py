@@ -8,7 +8,7 @@ import xarray as xr
 
 from sfhdask.errors import TooFewGalaxiesError
 from sfhdask.plot import labels
-from sfhdask.plot.binned import log10, logarithmic
+from sfhdask.plot.binned import log10, logarithmic, mid_steps
 from sfhdask.plot.chart import Chart, Panel
 from sfhdask.plot.drawing import drawn
 from sfhdask.plot.sources import Result, Results, one, several
@@ -23,8 +23,8 @@ __all__ = ["binned_components", "principal_components", "variance_left"]
 _MEANS = {
     "formed_mass": labels.FORMED,
     "sfr": "SFR / formed mass [1/Gyr]",
-    "halo_mass": "halo mass / final value",
-    "stellar_mass": "stellar mass / final value",
+    "halo_mass": "halo mass / {} value",
+    "stellar_mass": "stellar mass / {} value",
 }
 _MOST_COMPONENTS = 10
 
@@ -80,13 +80,13 @@ def _draw_bases(
     chart = Chart(count + 1, (3.2, 2.1))
     reference = max(results, key=lambda result: float(result["n_galaxies"])) if by else results[0]
     for (name, result), style in zip(found.items(), styles, strict=True):
-        time, mean = result["time"].to_numpy(), result["mean_history"].to_numpy()
+        time, mean = _times(result), result["mean_history"].to_numpy()
         chart[0].line(time, mean, label=name, name=name or "mean", **style)
         if time[0] <= (peak := float(result.get("mean_t_peak", np.nan))) <= time[-1]:
             mark_peak(chart[0], peak, time, mean, style["color"])
         for index, panel in enumerate(chart.panels[1:]):
             component = result["components"][index].to_numpy()
-            first = np.interp(time, reference["time"], reference["components"][index])
+            first = np.interp(time, _times(reference), reference["components"][index])
             panel.line(
                 time,
                 component * (-1 if component @ first < 0 else 1),
@@ -94,6 +94,7 @@ def _draw_bases(
                 **style,
             )
     quantity = _MEANS[reference.attrs.get("quantity", "formed_mass")]
+    quantity = quantity.format(reference.attrs.get("normalise_by", "final"))
     total = _range([float(result["total_variance"]) for result in results], ".2g")
     chart[0].describe(labels.TIME, quantity, f"mean; total variance {total}")
     for index, panel in enumerate(chart.panels[1:]):
@@ -102,6 +103,10 @@ def _draw_bases(
         panel.describe(labels.TIME, f"PC{index}(t)", f"PC{index}: {share} of the variance")
     chart.legend_title = by
     return chart
+
+
+def _times(pca: xr.Dataset) -> np.ndarray:
+    return mid_steps(pca) if pca.attrs.get("quantity") == "sfr" else pca["time"].values
 
 
 def _range(values: list[float], form: str) -> str:

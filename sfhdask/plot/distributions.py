@@ -7,7 +7,7 @@ import xarray as xr
 
 from sfhdask.errors import MissingVariableError, TooFewGalaxiesError
 from sfhdask.plot import labels
-from sfhdask.plot.binned import bulk, logarithmic, steps, widest
+from sfhdask.plot.binned import bulk, edges_of, logarithmic, steps, widest
 from sfhdask.plot.chart import Chart, Panel
 from sfhdask.plot.drawing import drawn
 from sfhdask.plot.sources import Results, several
@@ -19,6 +19,7 @@ __all__ = ["a0_distribution", "full_vs_main", "mass_distributions", "time_distri
 
 # Where the stored bin starts that holds everything beyond, unless the coordinate gives its ``end``.
 _ENDS = {"t_peak": 30, "t_half": 30, "shift": 14.99}
+_FEWEST_BINS = 7
 
 Counted = dict[str, xr.DataArray]
 
@@ -96,7 +97,10 @@ def _overlay(
     if not shown:
         raise TooFewGalaxiesError("No galaxy falls in the range of this histogram.")
     span = widest([bulk(counts, str(counts.dims[0]), tail) for counts in shown.values()])
-    each = []
+    # One or two bins across the whole panel would look like a flat distribution.
+    width = max(np.ptp(edges_of(counts[counts.dims[0]])[:2]) for counts in shown.values())
+    margin = max(_FEWEST_BINS * width - (span[1] - span[0]), 0) / 2
+    span, each = (span[0] - margin, span[1] + margin), []
     for name, counts in shown.items():
         total, style = float(counted[name].values.sum()), line_style(order.index(name))
         style |= {"label": name, "name": name or "galaxies"}

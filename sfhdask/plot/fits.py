@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from sfhdask.plot import labels
-from sfhdask.plot.binned import bulk, steps
+from sfhdask.plot.binned import bulk, mid_steps, steps
 from sfhdask.plot.chart import Chart, Panel
 from sfhdask.plot.drawing import drawn
 from sfhdask.plot.sources import Result, one
@@ -61,7 +61,7 @@ def _draw(panel: Panel, own: xr.Dataset, cumulative: bool, names: list[str]) -> 
         panel.histogram(edges, own["sfr"], fill=True, color=SHADE, label="simulation")
         # The fit's first step also holds whatever it formed before the history begins.
         first = int(edges[0] > 1e-6)
-        x, fits = (time - dt / 2)[first:], own["fit_sfr"][:, first:]
+        x, fits = mid_steps(own)[first:], own["fit_sfr"][:, first:]
     for place, name in enumerate(names):
         panel.line(x, fits[place].to_numpy(), label=name, **line_style(place))
 

@@ -55,7 +55,10 @@ def stellar_mass_function(
 
 @drawn
 def sfr_density(predictions: Result, *, step: str = _STEP) -> Chart:
-    """The cosmic SFR density of all galaxies against redshift."""
+    """The cosmic SFR density of all galaxies against redshift.
+
+    The model's is completed by the catalogue's sum over any galaxies that it does not describe.
+    """
     result, chart = population_of(predictions, step, -1, "whole_density"), Chart()
     if "sfr" not in known(result, "property"):
         raise MissingVariableError("The SFR is not among the fitted properties.")

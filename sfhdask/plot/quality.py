@@ -48,7 +48,7 @@ def fit_errors(quality: Results, *, step: str = "quality", direct: Result | None
                 edges, above = _above(own)
                 panel.band(edges, 0 * above, above, color=colour, label=f"direct {kind}")
         panel.x.limits, panel.y.limits = widest([bulk(counts, dim) for counts in tables]), (0, 1.02)
-        panel.describe(f"{labels.LOG} {title}", "share of galaxies with a larger error")
+        panel.describe(f"{labels.LOG} {title}", "share with a larger error")
     chart[1].rule(_DIEMER_SHARE)
     return chart
 

@@ -1,13 +1,14 @@
 """How the fitted parameters go with each other, and with galaxies and halos."""
 
 import numpy as np
+import xarray as xr
 from matplotlib import colormaps
 from matplotlib.colors import Normalize
 
 from sfhdask.errors import TooFewGalaxiesError
 from sfhdask.plot import labels
 from sfhdask.plot.binned import bulk, images, log10
-from sfhdask.plot.chart import Cells, Chart, Scale
+from sfhdask.plot.chart import Cells, Chart, Panel, Scale
 from sfhdask.plot.distributions import without_late
 from sfhdask.plot.drawing import drawn
 from sfhdask.plot.sources import Result, Results, one, several
@@ -28,6 +29,7 @@ __all__ = [
 
 _COHN_PREFACTOR, _COHN_EXPONENT = 0.68, 1.62
 _LONG_TAIL = 0.01  # extrapolated peaks and widths run on far beyond the rest
+_MOST_HALOS = 25  # of a branch, since more would hide the means
 
 
 @drawn
@@ -49,7 +51,7 @@ def width_relation(relations: Result) -> Chart:
     counts, chart = without_late(result["t_peak_sigma_t_counts"]), Chart()
     panel = chart[0]
     images([panel], [counts], {str(d): bulk(counts, str(d), _LONG_TAIL) for d in counts.dims})
-    time = np.linspace(0.1, panel.spans()[0][1], 100)
+    time = np.linspace(0, panel.spans()[0][1], 101)[1:]
     laws = {
         "fit": (float(result["sigma_t_prefactor"]), float(result["sigma_t_exponent"]), RED, "-"),
         "Cohn (2018)": (_COHN_PREFACTOR, _COHN_EXPONENT, BLACK, "--"),
@@ -114,16 +116,22 @@ def halo_mass_at_peak(relations: Result) -> Chart:
     title = f"{n_centrals:,.10g} centrals, {share:.0%} of the sample"
     chart[0].describe(labels.axis("t_peak"), labels.axis("log_peak_halo_mass"), title)
     if has_early:
-        time = result["time"].to_numpy()
-        for branch, colour in zip(result["branch"].to_numpy(), (BLUE, RED), strict=True):
-            own = result.sel(branch=branch)
-            for mass in log10(own["halo_history_examples"]):
-                chart[1].line(
-                    time, mass, color=colour, alpha=0.2, linewidth=0.6, name=f"one {branch}"
-                )
-            label = f"mean of {float(own['n_early']):,.10g} {branch}" if own["n_early"] else ""
-            chart[1].line(
-                time, log10(own["mean_halo_history"]), color=colour, linewidth=2, label=label
-            )
-        chart[1].describe(labels.TIME, labels.axis("log_halo_mass"), "centrals that peaked early")
+        _early_halos(chart[1], result)
     return chart
+
+
+def _early_halos(panel: Panel, result: xr.Dataset) -> None:
+    """Single halos of each branch, and over them the branches' means."""
+    time = result["time"].to_numpy()
+    branches = [
+        (name, own, colour)
+        for name, colour in zip(result["branch"].to_numpy(), (BLUE, RED), strict=True)
+        if (own := result.sel(branch=name))["n_early"]
+    ]
+    for name, own, colour in branches:
+        for mass in log10(own["halo_history_examples"][:_MOST_HALOS]):
+            panel.line(time, mass, color=colour, alpha=0.25, linewidth=0.6, name=f"one {name}")
+    for name, own, colour in branches:
+        label = f"mean of {float(own['n_early']):,.10g} {name}"
+        panel.line(time, log10(own["mean_halo_history"]), color=colour, linewidth=2.5, label=label)
+    panel.describe(labels.TIME, labels.axis("log_halo_mass"), "centrals that peaked early")

@@ -8,7 +8,7 @@ import xarray as xr
 
 from sfhdask.errors import TooFewGalaxiesError
 from sfhdask.plot import labels
-from sfhdask.plot.binned import log10, logarithmic
+from sfhdask.plot.binned import log10, logarithmic, mid_steps
 from sfhdask.plot.chart import Chart, Panel
 from sfhdask.plot.drawing import drawn
 from sfhdask.plot.sources import Result, Results, known, one, several
@@ -36,7 +36,7 @@ def median_histories(statistics: Result, *, log_masses: Sequence[float] | None =
     bins = filled[spread_out(len(filled), _MOST_PANELS)]
     if log_masses:
         bins = filled[abs(_centres(result)[filled] - np.c_[log_masses]).argmin(axis=1)]
-    chart = Chart(len(bins))
+    chart, time = Chart(len(bins)), mid_steps(result)
     for panel, index in zip(chart, bins.tolist(), strict=True):
         cell, counts, highest = result.isel({_MASS: index}), [], 0.0
         shown = [1, 2] if cell["t50"][1:].count() else [0]
@@ -44,14 +44,14 @@ def median_histories(statistics: Result, *, log_masses: Sequence[float] | None =
             low, middle, high = _band(own["sfr"])
             style = line_style(number)
             errors, every = _band(own["sfr_uncertainty"])[1], len(middle) // _MOST_BARS + 1
-            panel.line(own["time"], middle, y_error=errors, errorevery=every, label=name, **style)
-            panel.band(own["time"], low, high, color=style["color"], name=name)
+            panel.line(time, middle, y_error=errors, errorevery=every, label=name, **style)
+            panel.band(time, low, high, color=style["color"], name=name)
             counts.append(f"{int(own['n_rows']):,}")
             highest = max(highest, high.max())
         logarithmic(panel.y, np.array([10**-_DECADES, 2]) * (highest or 1))
         ends = log10([cell[_MASS], cell[f"{_MASS}_high"]])
         title = f"{labels.symbol('log_stellar_mass')} {ends[0]:.3g}-{ends[1]:.3g}"
-        panel.describe(labels.TIME, labels.axis("sfr"), f"{title}; N = {', '.join(counts)}")
+        panel.describe(labels.TIME, labels.axis("sfr"), f"{title}; N = {' & '.join(counts)}")
     chart.legend_title = _band_title(result)
     return chart
 

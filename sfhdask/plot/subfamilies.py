@@ -9,7 +9,7 @@ import xarray as xr
 from sfhdask.errors import MissingVariableError, NotApplicableError, SfhdaskError, suggest
 from sfhdask.histories.splits import HISTOGRAMS, pick_split
 from sfhdask.plot import labels
-from sfhdask.plot.binned import bulk, edges_of, images
+from sfhdask.plot.binned import bulk, edges_of, images, mid_steps
 from sfhdask.plot.chart import Chart, Panel
 from sfhdask.plot.components import mark_peak
 from sfhdask.plot.drawing import drawn
@@ -35,7 +35,10 @@ Split = tuple[str, int | None]
 _TWO_WAY: tuple[Split, ...] = ("quiescent_or_not", None), ("t_peak", 2), ("a0", 2)
 _MANY_WAY: tuple[Split, ...] = ("quiescent_half_decades", None), ("t_peak", 4), ("a0", 4)
 # An end bin that holds all beyond it would look like a spike.
-_OPEN_ENDS = {"t_peak": (slice(-1), "peak later"), "ssfr": (slice(1, None), "are lower")}
+_OPEN_ENDS = {
+    "t_peak": (slice(-1), "{share:.0%} peak after {high:.3g} Gyr"),
+    "ssfr": (slice(1, None), "{share:.0%} lie below {low:.3g}"),
+}
 _KINDS = {"main": "formed, main", "full": "formed, full"}
 
 
@@ -57,7 +60,7 @@ def family_histories(subfamilies: Result, *, splits: Sequence[Split] | None = No
     chart = Chart(2 * len(picked), (3.6, 2.1), columns=2)
     for left, right, split in zip(chart.panels[::2], chart.panels[1::2], picked, strict=True):
         _mean_histories(left, split)
-        names, middles = _family_names(split), split["time"].values - split["dt"].values / 2
+        names, middles = _family_names(split), mid_steps(split)
         for index, colour in enumerate(ordered_colours(len(names))):
             if split["counts"].values[index]:
                 right.line(
@@ -108,7 +111,7 @@ def family_profiles(profiles: Result, *, parameter: str = "t_peak") -> Chart:
             panel.line(time, mean, label=label, **style)
             _band(panel, time, mean, spread, style["color"], label)
         panel.y.limits = 0, np.clip(1.1 * float(result["mean_history"].max()), 1.2, 2.5)
-        panel.describe(labels.TIME, "mass / final value", names[family])
+        panel.describe(labels.TIME, "normalised mass", names[family])
     if has_plane:
         counts = result["mass_sfr_counts"]
         spans = {dim: bulk(counts, dim) for dim in ("log_stellar_mass", "log_sfr")}
@@ -142,7 +145,7 @@ def family_properties(subfamilies: Result, *, parameter: str = "t_peak") -> Char
             if (satellites := split.get(f"satellite_{name}_counts")) is not None:
                 dotted = {"linestyle": ":", "linewidth": 1, "name": f"{names[index]}, satellites"}
                 panel.histogram(edges, satellites.values[index] / scale, color=colour, **dotted)
-        title = beyond and f"{1 - float(table.sum()) / total:.0%} {beyond}"
+        title = beyond.format(share=1 - float(table.sum()) / total, low=edges[0], high=edges[-1])
         if table.any():
             panel.x.limits = bulk(table, dim)
         panel.describe(labels.axis(dim.removesuffix("_bin")), labels.share_per(dim), title)

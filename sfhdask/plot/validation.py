@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from sfhdask.plot import labels
@@ -39,8 +38,10 @@ def _auc(result: xr.Dataset) -> Panel:
     panel = Panel()
     panel.rule(0.5)
     for index, method in enumerate(known(result, "method")):
-        panel.line(result["redshift"], result["auc"][:, index], name=method, **marker_style(index))
-    panel.y.limits = 0.4, 1
+        auc, error = result["auc"][:, index], result["auc_uncertainty"][:, index]
+        panel.line(result["redshift"], auc, y_error=error, name=method, **marker_style(index))
+    low, high = panel.spans()[1]
+    panel.y.limits = min(low, 0.45), max(high, 0.75)
     against_redshift(panel, result["redshift"], "AUC (0.5 is perfect)", "can a classifier tell?")
     return panel
 
@@ -67,9 +68,8 @@ def _counts(snapshot: xr.Dataset) -> Panel:
 
 def _quenched(snapshot: xr.Dataset) -> Panel:
     inner = snapshot.isel(_INNER)
-    is_full = inner["mass_counts_direct"].values >= FEWEST_ROWS
     true, mocks = (
-        np.where(is_full, inner[f"quenched_counts{side}"] / inner[f"mass_counts{side}"], np.nan)
+        inner[f"quenched_counts{side}"] / inner[f"mass_counts{side}"].where(_is_full)
         for side in ("_direct", "")
     )
     panel = _by_mass(inner, "quenched fraction", true, mocks)
@@ -77,9 +77,14 @@ def _quenched(snapshot: xr.Dataset) -> Panel:
     return panel
 
 
+def _is_full(counts: xr.DataArray) -> xr.DataArray:
+    return counts >= FEWEST_ROWS
+
+
 def _clustering(snapshot: xr.Dataset) -> Panel:
     first = snapshot.isel(tracer=0)
     logs = (log10(first[name]) for name in ("separation", "correlation_direct", "correlation"))
     panel, y = _beside(first, *logs), f"{labels.LOG} correlation function"
-    panel.describe(f"{labels.LOG} separation [Mpc]", y, labels.literal(first["tracer"].item()))
+    tracer, z = labels.literal(first["tracer"].item()), labels.redshift(first["redshift"])
+    panel.describe(f"{labels.LOG} separation [Mpc]", y, f"{tracer}, {z}")
     return panel

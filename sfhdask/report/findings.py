@@ -21,9 +21,17 @@ LINES, VALIDATION = "Line intensities", "The model on held-out galaxies"
 _ALL = "model_predictions"
 _BESIDE = "Points are the catalogue, with any standard errors, and lines the model."
 
+_HISTORY_NOTES = {
+    "full": "A history counts the stars formed in all of a galaxy's progenitors.",
+    "main": "A history counts only the stars formed in a galaxy's main progenitor.",
+}
+_REWEIGHTED = "The catalogue's halos are weighted to follow a given halo mass function."
+
 _SFR_DENSITY = Exhibit(
-    "sfr-density", _ALL, plot.sfr_density, "Cosmic SFR density", f"Of all galaxies. {_BESIDE}"
-)
+    "sfr-density", _ALL, plot.sfr_density, "Cosmic SFR density",
+    "Points are the catalogue's sum over all galaxies, with any standard errors. The line is the "
+    "model of {total}, plus the catalogue's sum over any that it leaves out.",
+)  # fmt: skip
 _INTENSITIES = Exhibit(
     "intensities", _ALL, plot.line_intensities, "Line intensities",
     f"What an intensity map measures of each line, from {{total}}. {_BESIDE} The errors leave out "
@@ -42,7 +50,7 @@ TOPICS = {
         Exhibit(
             "median-histories", "statistics", plot.median_histories,
             "Median star formation histories",
-            "In bins of final log stellar mass, with N galaxies of each kind. Bars are the "
+            "In bins of final log stellar mass, with N galaxies behind each curve. Bars are the "
             "median's standard error, and shading is the spread among galaxies.",
         ),
         Exhibit(
@@ -73,8 +81,9 @@ TOPICS = {
     VALIDATION: (
         Exhibit(
             "validation", "validation", plot.model_validation, "Held-out validation",
-            "The model is fitted to half of the halos, and draws galaxies for the other half. "
-            "“Nearest halo” copies the galaxies of the most similar fitted halo instead.",
+            "The model is fitted to some of the halos, and draws galaxies for others. “Nearest "
+            "halo” copies the galaxies of the most similar fitted halo instead. Bars are standard "
+            "errors, and quenched fractions are for bins of ten or more galaxies.",
         ),
     ),
 }  # fmt: skip
@@ -99,8 +108,9 @@ def _histories(statistics: xr.Dataset) -> Table:
         "Median formation time, t50 [Gyr]": [cell(own, "median_t50") for own in each],
         "Quenched fraction": [cell(own, "quiescent_share", ".1%") for own in each],
     }
-    title = f"{statistics.attrs['history'].capitalize()} histories: {statistics.attrs['selection']}"
-    return Table.of(title, statistics["population"].values, rows)
+    history, end = statistics.attrs["history"], float(statistics["time"][-1])
+    title = f"At a cosmic time of {end:.3g} Gyr: {statistics.attrs['selection']}"
+    return Table.of(title, statistics["population"].values, rows, _HISTORY_NOTES[history])
 
 
 def _population(predictions: xr.Dataset) -> Table:
@@ -117,7 +127,7 @@ def _population(predictions: xr.Dataset) -> Table:
     rows[f"Quenched fraction of {total['population'].item()}"] = [
         cell(q, "x", ".1%") for q in quenched
     ]
-    return Table.of("All galaxies, measured from the catalogue", each, rows)
+    return Table.of("All galaxies, measured from the catalogue", each, rows, _weights(predictions))
 
 
 def _lines(predictions: xr.Dataset) -> Table:
@@ -128,8 +138,13 @@ def _lines(predictions: xr.Dataset) -> Table:
     }
     title = f"log₁₀ mean intensity [Jy/sr] of {total['population'].item()} in the catalogue"
     references = zip(rows, total["line_reference"].values if rows else (), strict=True)
-    note = "; ".join(f"{line}: {reference}" for line, reference in references)
-    return Table.of(title, each, rows, f"Luminosities follow {note}.")
+    notes = [f"{line} follows {reference}." for line, reference in references]
+    notes += [*predictions.attrs.get("caveats", ()), _weights(predictions)]
+    return Table.of(title, each, rows, " ".join(notes))
+
+
+def _weights(predictions: xr.Dataset) -> str:
+    return "" if predictions.attrs["mass_function"] == "catalog" else _REWEIGHTED
 
 
 def _validation(validation: xr.Dataset) -> Table:
@@ -137,9 +152,9 @@ def _validation(validation: xr.Dataset) -> Table:
     each = [snapshot.isel(method=index) for index in range(snapshot.sizes["method"])]
     rows = {"AUC": [cell(own, "auc") for own in each]}
     if validation.sizes["redshift"] > 1:
-        worst = validation[["auc"]].max("redshift")
-        rows["Highest AUC of any redshift"] = [
-            cell(worst.isel(method=i), "auc") for i in range(len(each))
+        worst = validation["auc"].fillna(0).values.argmax(axis=0)
+        rows["Highest AUC of any tested redshift"] = [
+            cell(validation.isel(redshift=z, method=index), "auc") for index, z in enumerate(worst)
         ]
     rows["Error in the number of galaxies"] = [cell(own, "number_error", "+.1%") for own in each]
     for name, words in ("stellar_mass", "stellar mass"), ("sfr", "SFR"):
@@ -148,8 +163,12 @@ def _validation(validation: xr.Dataset) -> Table:
             rows[f"Error in the total {words}"] = totals
     quenched = [cell(own, "quenched_fraction_error", "+.1%") for own in each]
     rows["Error in the quenched fraction"] = quenched
-    title = f"{int(snapshot['n_held_out']):,} galaxies at {labels.redshift(snapshot['redshift'])}"
-    return Table.of(title, snapshot["method"].values, rows)
+    count, z = int(snapshot["n_held_out"]), labels.redshift(snapshot["redshift"])
+    note = (
+        "An error is the drawn total over the true one, less 1. For the quenched fraction it is "
+        "the drawn less the true."
+    )
+    return Table.of(f"{count:,} held-out galaxies at {z}", snapshot["method"].values, rows, note)
 
 
 def _at_redshifts(predictions: xr.Dataset) -> tuple[xr.Dataset, dict[str, xr.Dataset]]:

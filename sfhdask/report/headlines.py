@@ -112,13 +112,12 @@ _ZHANG = (
 
 def headlines(samples: Samples) -> list[Table]:
     title, first = "Star formation histories", next(iter(samples.values()))
-    description = first.attrs["descriptions"].get("histories", {})
-    if not _has_cohns_trees(first, description):
-        tables = [_table(title, _HISTORIES, samples)]
-    elif _counts_as_cohn_does(first.attrs["samples"], description):
-        tables = [_table(title, _HISTORIES, samples, _COHN, "Cohn (2018)")]
-    else:
-        tables = [_table(title, _HISTORIES, samples, _UNLIKE_COHN)]
+    description, beside = first.attrs["descriptions"].get("histories", {}), list[str]()
+    if _has_cohns_trees(first, description):
+        is_alike = _counts_as_cohn_does(first.attrs["samples"], description)
+        beside = [_COHN, "Cohn (2018)"] if is_alike else [_UNLIKE_COHN]
+    columns = samples if len(samples) > 1 else {"this sample": first}
+    tables = [_table(title, _HISTORIES, columns, *beside)]
     for sample, view in owners_of("mixtures", samples).items():
         mixtures = view["mixtures"].to_dataset()
         published = (_ZHANG, "Zhang et al. (2023)") if _is_like_zhang(mixtures) else ()

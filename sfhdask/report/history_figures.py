@@ -187,8 +187,7 @@ def _families_by(parameter: str, words: str, figure: int) -> tuple[Exhibit, Exhi
             f"profiles-{name}", "family_profiles", plot.family_profiles,
             f"Growth of the families by {words}",
             "Each kind of history over its final value (a halo's over its peak), with its standard "
-            "deviation, and where "
-            f"the galaxies end. Cohn's Fig. {figure}.",
+            f"deviation, and where the galaxies end. Cohn's Fig. {figure}.",
             options,
         ),
         Exhibit(
@@ -204,12 +203,12 @@ _SUBFAMILIES = (
     Exhibit(
         "two-families", "subfamilies", plot.two_families, "Two families",
         "A split helps if it lowers the summed variance, Δσ² < 0. Shading is one standard "
-        "deviation, darker for the part in three components. Cohn's Fig. 16.",
+        "deviation, darker for the part in three components. The sSFR is per year. Cohn's Fig. 16.",
     ),
     Exhibit(
         "families", "subfamilies", plot.family_histories, "More families",
         "Mean histories and mean SFRs. Stars mark the peak time of the lognormal fit to each "
-        "mean. Cohn's Fig. 17.",
+        "mean. Here, as in the paper, quiescent means an sSFR below 10⁻¹²/yr. Cohn's Fig. 17.",
     ),
     Exhibit(
         "variance-changes", "subfamilies", plot.variance_changes, "What a split gains",

@@ -16,7 +16,10 @@ Columns = list[tuple[str, list[str]]]
 
 
 def as_csv(chart: Chart, *, is_mock: bool) -> str:
-    """Heads read "panel; curve; quantity [unit]". Short columns end in empty fields."""
+    """Heads read "panel; curve; quantity [unit]". Short columns end in empty fields.
+
+    A last column, "about", holds the legend's title, which says what all the curves are of.
+    """
     heads, columns, seen = [], [], Counter[str]()
     for number, panel in enumerate(chart, 1):
         place = f"{'mock ' * is_mock}panel {number}" + (f" ({panel.title})" if panel.title else "")
@@ -26,6 +29,9 @@ def as_csv(chart: Chart, *, is_mock: bool) -> str:
             for quantity, values in own:
                 heads.append(f"{labels.plain(series)}; {labels.plain(quantity)}")
                 columns.append(values)
+    if chart.legend_title:
+        heads.append("about")
+        columns.append([_inert(chart.legend_title)])
     text = io.StringIO()
     rows = itertools.zip_longest(*columns, fillvalue="")
     csv.writer(text, lineterminator="\n").writerows(itertools.chain([heads], rows))
@@ -79,7 +85,7 @@ def _along(axis: Axis, values: np.ndarray, unlabelled: str = "row") -> tuple[str
 
 
 def _inert(name: str) -> str:
-    """A user's name for a column, which a spreadsheet must not run as a formula."""
+    """A user's text, which a spreadsheet must not run as a formula."""
     name = labels.plain(name)
     return f"'{name}" if name.startswith(("=", "+", "-", "@")) else name
 

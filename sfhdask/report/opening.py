@@ -2,19 +2,19 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import xarray as xr
 
 from sfhdask.catalog.description import Description
-from sfhdask.report.wording import FIT_STATUSES, step_title
+from sfhdask.report.wording import FIT_STATUSES, QUENCHED, step_title
 from sfhdask.store.results import sample_lines
 
 _NOT_FITTED = {
     "no_logarithm": "with a property that is zero, negative or not finite",
     "early_peak": "whose fits the time steps do not resolve",
-    "late_peak": "that peak far in the future",
-    "not_selected": "outside the selection",
+    "late_peak": "whose fits peak far in the future",
     "no_weight": "without weight",
     "outside_bins": "outside the bins",
     "no_halo_mass": "without a host halo mass",
@@ -27,7 +27,10 @@ _COUNTED = {
     "n_early_peak": "whose fits the time steps do not resolve",
     "n_late_peak": "whose fits peak far in the future, where their parameters mean nothing",
 }
-_ROWS = {"histories": "galaxies", "population": "rows, one for each galaxy at each redshift"}
+_ROWS = {
+    "histories": "galaxies with histories",
+    "population": "rows of properties, one for each galaxy at each redshift",
+}
 _PARTS = {
     "densities": "cosmic densities",
     "per_halo": "sums over a halo",
@@ -51,7 +54,9 @@ def opening(results: xr.DataTree) -> dict[str, Any]:
         if is_mock
         else first.get("simulation") or _file(notes["catalog"]),
         "is_mock": is_mock,
-        "facts": list(_facts(notes, first | _volume_in_use(results))),
+        "holds": " and ".join(_sizes(notes).values()),
+        "facts": list(_facts(notes, first, _volumes(results))),
+        "amendments": _amendments(results),
         "summaries": {
             step_title(g): notes["summaries"][g] for g in groups if g in notes["summaries"]
         },
@@ -60,23 +65,47 @@ def opening(results: xr.DataTree) -> dict[str, Any]:
     }
 
 
-def _volume_in_use(results: xr.DataTree) -> dict[str, Any]:
-    """That of the densities, which a region or an option may have set."""
+def _sizes(notes: Mapping[Any, Any]) -> dict[str, str]:
+    return {group: f"{count:,} {_ROWS[group]}" for group, count in notes["galaxies"].items()}
+
+
+def _volumes(results: xr.DataTree) -> dict[float | None, list[str]]:
+    """The steps whose densities use each volume, which a region or an option may have set."""
+    found: dict[float | None, list[str]] = {}
+    for node in results.descendants:
+        if str(node.name).endswith("predictions"):
+            found.setdefault(node.attrs.get("volume"), []).append(step_title(node.path[1:]))
+    return found
+
+
+def _amendments(results: xr.DataTree) -> dict[str, str]:
+    """What this run's options add to the usual definitions."""
     steps = [
-        step
-        for step in ("model_predictions", "predictions", "mixtures")
-        if step in results.children
+        f"“{step_title(node.path[1:])}”"
+        for node in results.descendants
+        if node.attrs.get("selection_rule", {}).get("timescale") == "age"
     ]
-    return {"volume": results[steps[0]].attrs.get("volume")} if steps else {}
+    words = f"The age of the universe takes the place of t_H in selecting for {', '.join(steps)}."
+    return {QUENCHED: words} if steps else {}
 
 
-def _facts(notes: Mapping[Any, Any], description: Mapping[str, Any]) -> Notes:
+def _facts(
+    notes: Mapping[Any, Any],
+    description: Mapping[str, Any],
+    volumes: Mapping[float | None, list[str]],
+) -> Notes:
     yield "Catalogue", notes["catalog"]
-    for group, count in notes["galaxies"].items():
-        yield group.capitalize(), f"{count:,} {_ROWS.get(group, 'rows')}"
-    for label, text in Description.from_attrs(description).facts().items():
-        if label != "left out":  # which has a section of its own
-            yield label.capitalize(), text
+    yield from ((group.capitalize(), size) for group, size in _sizes(notes).items())
+    described = Description.from_attrs(description)
+    facts = described.facts()
+    facts.pop("left out", None)  # which has a section of its own
+    if volumes:
+        facts["volume"] = "\n".join(
+            replace(described, volume=volume).facts()["volume"]
+            + (f": {'; '.join(steps)}" if len(volumes) > 1 else "")
+            for volume, steps in volumes.items()
+        )
+    yield from ((label.capitalize(), text) for label, text in facts.items())
     for group, text in notes["summaries"].items():
         if group.rpartition("/")[2] == "lognormal":
             yield step_title(group), f"{text}.\n{FIT_STATUSES}"
@@ -102,7 +131,8 @@ def _left_out(results: xr.DataTree) -> Notes:
         if any(counts.values()):
             is_summed = "rows" in node.attrs and node.sizes.get("redshift", 1) > 1
             start = "Not used, summed over the redshifts" if is_summed else "Not used"
-            yield step, f"{start}: {_listed(counts, _COUNTED | _NOT_FITTED)}"
+            unselected = {"not_selected": f"that are not {node.attrs.get('selection')}"}
+            yield step, f"{start}: {_listed(counts, _COUNTED | _NOT_FITTED | unselected)}"
         for part, why in node.attrs.get("not_computed", {}).items():
             yield f"{step}: {_PARTS.get(part, part)}", why
 

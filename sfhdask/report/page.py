@@ -33,7 +33,7 @@ class Page:
         """Return its address."""
         figures = ((f"Figure “{title}”", why) for title, why in self.gallery.left_out.items())
         reasons: dict[str, list[str]] = {}
-        for what, why in *self.content["left_out"], *figures:
+        for what, why in *figures, *self.content["left_out"]:
             reasons.setdefault(in_plain_words(why), []).append(what)
         filled = {"left_out": reasons, "sections": self.gallery.sections, "version": __version__}
         text = TEMPLATES.get_template("page.html").render(self.content | filled)
@@ -71,7 +71,8 @@ def comparison_page(store: PathLike, table: str) -> Page:
     gallery = Gallery(is_mock=False)  # the legends say which is a mock
     topics = history_figures.COMPARED | population_figures.COMPARED
     gallery.add_comparison(topics, open_store(store, "comparison"))
-    content = {"title": "Comparison", "comparison": table, "is_mock": False, "left_out": []}
+    content: dict[str, Any] = {"title": "Comparison", "comparison": table, "is_mock": False}
+    content |= {"left_out": [], "amendments": {}}
     return Page(f"{locate(store).rpartition('/')[0]}/{COMPARISON_REPORT}", content, gallery)
 
 

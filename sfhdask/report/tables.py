@@ -40,4 +40,6 @@ def cell(result: xr.Dataset, name: str, spec: str = ".2f") -> str:
     """A stored number with its standard error, if the result has it."""
     if name not in result.variables:
         return ""
-    return measured(result, name, spec) if np.isfinite(result[name].values) else WITHHELD
+    if not np.isfinite(result[name].values):
+        return WITHHELD
+    return measured(result, name, spec).replace("± ", "±\N{NO-BREAK SPACE}")

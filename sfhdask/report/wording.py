@@ -4,6 +4,8 @@ import re
 
 from sfhdask.catalog.schema import HISTORIES
 
+QUENCHED = "Quenched, star-forming"
+
 _TERMS = {
     r"\bt50\b": (
         "t10, t50, t90",
@@ -11,7 +13,7 @@ _TERMS = {
         "formed.",
     ),
     "[Qq]uenched|quiescent|star-forming": (
-        "Quenched, star-forming",
+        QUENCHED,
         "a galaxy is quenched (or quiescent) if its SFR over its stellar mass, the sSFR, is at "
         "most 1 / (3 t_H), where t_H is the Hubble time. Otherwise it is star-forming.",
     ),
@@ -88,6 +90,8 @@ _VARIABLES = {
     "sfr_full": "the SFR of all progenitors at each time",
     "halo_mass_history": "the halo mass at each time",
     "stellar_mass_history": "the stellar mass at each time",
+    "satellite_history": "a record of when each galaxy was a satellite",
+    "host_id": "the ID of each galaxy's central",
     "is_central": "a flag for central galaxies",
     "host_halo_mass": "the mass of each galaxy's host halo",
 }
@@ -98,7 +102,7 @@ _PHRASES = {
 }
 # A name that follows an option or an equals sign is there to be typed.
 _VARIABLE = re.compile(
-    r"the variable '(\w+)'|(?<!--column )(?<![=`'\w])([a-z]+(?:_[a-z]+)+)(?![=`'(\w])"
+    r"the variable '(\w+)'|(?<!--column )(?<![=`'\w])([a-z][a-z\d]*(?:_[a-z]+)+)(?![=`'(\w])"
 )
 _STEP = re.compile(r"the step (\w+)")
 

@@ -4,6 +4,7 @@ import matplotlib
 import numpy as np
 import pytest
 import xarray as xr
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.path import Path
 from scipy.stats import multivariate_normal
@@ -12,6 +13,7 @@ import sfhdask
 from sfhdask import plot
 from sfhdask.errors import MissingVariableError, NotApplicableError, SfhdaskError
 from sfhdask.plot import binned, labels
+from sfhdask.plot.canvas import JournalFigure
 
 
 def area_under(line):
@@ -79,6 +81,13 @@ def test_residuals_of_densities_are_percentages_of_the_catalogue(results):
     (ax,) = plot.cosmic_densities(results, properties=["sfr"], ax=Figure())
     expected = 100 * (first["cosmic_density"] / first["cosmic_density_direct"] - 1)
     np.testing.assert_allclose(ax.child_axes[0].lines[-1].get_ydata(), expected)
+
+
+def test_histories_that_end_early_are_cut_at_their_own_latest_peak(results):
+    result = results["relations"].to_dataset()
+    early = result.assign_coords(t_peak=result["t_peak"].assign_attrs(end=3.4))
+    ax = plot.time_distributions(early, ax=Figure())[0]
+    assert ax.get_title().endswith("later than 3.4 Gyr") and ax.get_xlim()[1] < 3.41
 
 
 def test_given_axes_are_used_and_their_figure_keeps_its_size(results):
@@ -149,6 +158,43 @@ def test_a_saved_pdf_has_truetype_fonts_and_a_mock_says_so(results):
     assert not plot.sfr_density(real, ax=Figure()).figure.texts
 
 
+@pytest.mark.parametrize("fonttype", [3, 42])
+def test_a_page_among_several_is_written_for_the_fonts_that_its_file_embeds(results, fonttype):
+    def pages_of(figure):
+        content = io.BytesIO()
+        plot.a0_distribution(results, ax=figure)
+        with PdfPages(content, metadata={"CreationDate": None}) as pages:
+            pages.savefig(figure)
+        return content.getvalue()
+
+    with matplotlib.rc_context({"pdf.fonttype": fonttype}):
+        assert pages_of(JournalFigure()) == pages_of(Figure())
+
+
+def test_masses_are_labelled_by_what_they_were_divided_by(results):
+    for step, divisor in ("pca_halo", "peak"), ("pca_stellar", "final"):
+        ax = plot.principal_components(results, step=step, ax=Figure())[0]
+        assert ax.get_ylabel().endswith(f"/ {divisor} value")
+        assert (ax.lines[0].get_ydata()[-1] == pytest.approx(1)) == (divisor == "final")
+
+
+def test_the_means_of_early_halos_lie_over_the_single_ones(results):
+    *singles, first, second = plot.halo_mass_at_peak(results, ax=Figure())[1].lines
+    assert singles and all(line.get_label().startswith("mean of") for line in (first, second))
+
+
+def test_validation_shows_each_auc_with_its_error_and_no_fraction_of_a_few_galaxies(results):
+    result = results["validation"].to_dataset().copy(deep=True)
+    result["auc"][0, 1] = 0.3
+    result["mass_counts"][0, 1] = result["mass_counts"][0, 1].clip(max=9)
+    auc, _, quenched, *_ = plot.model_validation(result, ax=Figure())
+    bars = np.array([bars.get_segments() for bars in auc.collections])[..., 1]
+    np.testing.assert_allclose(np.ptp(bars, axis=-1).T, 2 * result["auc_uncertainty"])
+    assert auc.get_ylim()[0] < bars.min()
+    has_values = [np.isfinite(line.get_ydata()).any() for line in quenched.lines]
+    assert has_values == [True, True, False]
+
+
 def test_an_overflow_bin_is_counted_in_the_title_and_not_drawn(results):
     result = results["full_vs_main"].to_dataset().copy(deep=True)
     counts = result["shift_counts"].values
@@ -157,6 +203,23 @@ def test_an_overflow_bin_is_counted_in_the_title_and_not_drawn(results):
     ax = plot.full_vs_main(result, ax=Figure())[1]
     assert ax.get_title() == "50.0% shift by over 15 Gyr"
     assert area_under(ax.lines[0]) == pytest.approx(0.5)
+
+
+def test_a_lone_filled_bin_is_a_spike_and_does_not_fill_its_panel(results):
+    result = results["full_vs_main"].to_dataset()
+    unmoved = result.assign(shift_counts=result["shift_counts"] * (abs(result["shift"]) < 1e-6))
+    ax = plot.full_vs_main(unmoved, ax=Figure())[1]
+    assert np.ptp(ax.get_xlim()) > 5 * np.ptp(ax.lines[0].get_xdata())
+
+
+def test_rates_stand_in_the_middle_of_their_steps_and_masses_at_the_end(results):
+    ends, widths = (results["pca"][name].values for name in ("time", "dt"))
+    for axes, expected in (
+        (plot.median_histories(results, ax=Figure()), ends - widths / 2),
+        (plot.principal_components(results, step="pca_sfr", ax=Figure()), ends - widths / 2),
+        (plot.principal_components(results, ax=Figure()), ends),
+    ):
+        np.testing.assert_allclose(np.asarray(axes[0].lines[0].get_xdata(), float), expected)
 
 
 def test_bins_without_halos_are_not_drawn_as_empty_halos(results):

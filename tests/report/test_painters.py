@@ -104,5 +104,11 @@ def test_symbols_become_html_and_plain_text():
     assert list(table(chart)) == ["panel 1; it; log10 M_h [Msun]", "panel 1; it; <b>$x_1$"]
 
 
+def test_the_table_says_what_its_curves_are_of_and_that_stays_text():
+    chart = chart_with(MARKS[Curve][0])
+    chart.legend_title = labels.literal(" =1+1, $5")
+    assert table(chart)["about"].dropna().tolist() == ["'=1+1, $5"]
+
+
 def test_no_symbol_has_markup_that_the_page_cannot_set():
     assert not re.search(r"[\\{}$]", "".join(map(labels.plain, labels._SYMBOLS.values())))

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import matplotlib
 import numpy as np
@@ -24,6 +25,7 @@ from sfhdask.plot.canvas import paint
 from sfhdask.report import findings, history_figures, population_figures, wording
 from sfhdask.report.exhibit import Exhibit
 from sfhdask.report.headlines import headlines
+from sfhdask.report.numbers import as_csv
 from sfhdask.report.page import run_page, write_report
 from sfhdask.report.tables import WITHHELD, Table
 
@@ -33,7 +35,7 @@ HOSTILE = r"<img src=x onerror=alert(1)> $\bad{$ {0}"
 
 
 def names_in(page):
-    return re.findall(r'<figure id="(.*?)">', page)
+    return re.findall(r'<figure id="(.*?)"', page)
 
 
 def names_of(topics):
@@ -69,6 +71,16 @@ def strict(monkeypatch):
 
 
 @pytest.fixture(scope="module")
+def mock_page(every_step):
+    return run_page(every_step)
+
+
+@pytest.fixture(scope="module")
+def mock_html(mock_page):
+    return Path(mock_page.write()).read_text()
+
+
+@pytest.fixture(scope="module")
 def two_samples(run_without_report, real_trees):
     cut = {"where": "stellar_mass > 1e9"}
     samples = {"full": cut, "main": cut | {"history": "main"}}
@@ -79,6 +91,20 @@ def two_samples(run_without_report, real_trees):
 def box(run_without_report, real_box):
     options = {"mixtures": {"n_components": 1}}
     return run_without_report(real_box, steps="predictions,model_predictions", options=options)
+
+
+@pytest.fixture(scope="module")
+def one_volume(run_without_report, real_data, tmp_path_factory):
+    """Real snapshots without a volume, of which only the model's predictions are given one."""
+    catalog = tmp_path_factory.mktemp("snapshots") / "catalog.zarr"
+    files = sorted((real_data / "lgalaxies2020-snapshots").glob("SA_*"))
+    with pytest.warns(UserWarning, match="gas_metallicity is impossible"):
+        sfhdask.ingest("lgalaxies", files, out=catalog, simulation="MRscPlanck1", only="population")
+    options = {
+        "mixtures": {"n_components": 1, "timescale": "age"},
+        "model_predictions": {"volume": 54321},
+    }
+    return run_without_report(catalog, steps="predictions,model_predictions", options=options)
 
 
 @pytest.fixture
@@ -114,7 +140,7 @@ def test_real_trees_stand_beside_the_published_numbers(two_samples):
     rows = {title: cells for title, *cells in table.rows}
     assert rows["Galaxies"][0] == "380"
     ours, _, published = rows["Variance in three components"]
-    assert re.fullmatch(r"98.1% ± 0.\d%", ours) and published == "at least 97%"
+    assert re.fullmatch(r"98.1% ±\s0.\d%", ours) and published == "at least 97%"
 
 
 def test_histories_without_disrupted_satellites_get_no_published_numbers(two_samples):
@@ -160,42 +186,90 @@ def test_a_figure_that_fails_is_named_and_costs_no_other(folder, monkeypatch):
 
 def test_names_from_files_stay_text(run_without_report, tmp_path, strict):
     rng = np.random.default_rng(0)
-    columns = {"host_halo_mass": 10 ** rng.uniform(11, 11.4, 400), "x": rng.lognormal(size=400)}
+    names = ["=1+<i>$x$", "@b,{0}"]
+    columns = {name: rng.lognormal(size=400) for name in names}
+    columns["host_halo_mass"] = 10 ** rng.uniform(11, 11.4, 400)
     catalog = tmp_path / f"{HOSTILE}.zarr"
-    sfhdask.from_arrays(columns, columns=["x"], redshift=0, out=catalog)
-    options = {"mixtures": {"properties": ["x"], "selection": "all", "restarts": 2}}
-    folder = run_without_report(catalog, steps="mixtures", options=options)
-    write_report(folder)
+    sfhdask.from_arrays(columns, columns=names, redshift=0, out=catalog)
+    options = {"mixtures": {"properties": names, "selection": "all", "restarts": 2}}
+    folder = run_without_report(catalog, steps="predictions", options=options)
+    write_reports(folder, pdf=folder, figures=["mixture"])
     page = (folder / "report.html").read_text()
     assert "<img src=x" not in page and HOSTILE in html.unescape(page)
-    assert "mixture" in names_in(page)
+    assert "<i>$x" not in page and all(name in text_of(page) for name in names)
+    for figure in "mixture", "scaling-relations":
+        heads = list(numbers_of(page, figure))
+        assert all(head.startswith(("panel", "about")) for head in heads)
+        assert all(any(name in head for head in heads) for name in names)
 
 
 def test_a_comparison_of_a_mock_and_a_real_box_has_a_page(
-    every_step, two_samples, box, tmp_path, strict
+    every_step, two_samples, box, one_volume, tmp_path, strict
 ):
+    runs, names = (every_step, two_samples, box, one_volume), [HOSTILE, "_b", "c", "no volume"]
     with sfhdask.start_cluster(1):
-        sfhdask.compare(every_step, two_samples, box, names=[HOSTILE, "_b", "c"], out=tmp_path)
+        sfhdask.compare(*runs, names=names, out=tmp_path)
     page = (tmp_path / "comparison.html").read_text()
     assert names_in(page) == names_of(COMPARED)
+    assert page.index("PC0, a0</dfn>") < page.index("<pre>")
     assert "<img src=x" not in page and f"{HOSTILE} (mock)" in html.unescape(page)
 
 
-def test_the_page_opens_with_the_usual_results_and_defines_its_terms(every_step):
-    write_report(every_step)
-    page = (every_step / "report.html").read_text()
-    unfolded = page.partition('<details class="topic">')[0]
+def test_the_page_opens_with_the_usual_results_and_defines_its_terms(mock_html):
+    unfolded = mock_html.partition('<details class="topic">')[0]
     assert names_in(unfolded) == names_of(findings.TOPICS)
     for words in "stellar mass function", "[CII]", "Cosmic SFR density", "Quenched fraction", "±":
         assert words in text_of(unfolded)
     for term in "PC0", "a0", "BIC", "star-forming", "t50", "AUC":
-        marked = text_of(re.sub(r"<dfn>(.*?)</dfn>", r"{\1}", page))
+        marked = text_of(re.sub(r"<dfn>(.*?)</dfn>", r"{\1}", mock_html))
         defined = re.search(rf"{{[^}}]*\b{term}\b[^}}]*}}", marked)
         assert defined.start() < re.search(rf"\b{term}\b", marked).start(), term
 
 
-def test_matplotlib_paints_every_figure_of_the_page(every_step):
-    for shown in run_page(every_step).gallery.figures:
+def test_every_estimate_of_the_opening_has_its_error(every_step, mock_page):
+    samples = samples_of(every_step)
+    for topic in findings.TOPICS:
+        (table,) = findings.tables(topic, samples)
+        cells = [cell for title, *row in table.rows for cell in row if title != "Galaxies"]
+        assert cells and all(re.search(r"\d%? ±\s\d", cell) for cell in cells), topic
+    for shown in mock_page.gallery.figures[: len(names_of(findings.TOPICS))]:
+        assert "standard error of" in as_csv(shown.picture.chart, is_mock=True), shown.name
+
+
+@pytest.mark.parametrize(
+    "figure, head, step, name, at",
+    [
+        ("formation-times", "panel 2; satellites; t_50 [Gyr]", "statistics", "t50",
+         {"population": "satellites", "percentile": 50}),
+        ("quenched-histories", "panel 1; centrals; standard error of quenched fraction",
+         "statistics", "is_quiescent_uncertainty", {"population": "centrals"}),
+        ("intensities", "panel 3; [CII], catalogue; bias", "model_predictions", "bias_direct",
+         {"population": "all galaxies", "line": "CII"}),
+        ("validation", "panel 1 (can a classifier tell?); model; AUC (0.5 is perfect)",
+         "validation", "auc", {"method": "model"}),
+    ],
+)  # fmt: skip
+def test_downloads_hold_the_stored_numbers(mock_html, results, figure, head, step, name, at):
+    stored = results[step][name].sel(at).to_series().dropna()
+    column = numbers_of(mock_html, figure)[f"mock {head}"].dropna()
+    assert len(stored) > 1
+    np.testing.assert_allclose(column, stored, rtol=1e-5)
+
+
+def test_the_page_follows_the_options_of_each_step(one_volume, strict):
+    write_report(one_volume)
+    text = text_of((one_volume / "report.html").read_text())
+    assert "54,321 comoving Mpc^3: Statistics of all galaxies" in text
+    assert "not recorded: Predictions of the mixtures" in text
+    assert "place of t_H in selecting for “Mixtures of galaxy properties”" in text
+    assert "that are not star-forming centrals" in text
+    caveats = sfhdask.open_results(one_volume)["model_predictions"].attrs["caveats"]
+    (lines,) = findings.tables(findings.LINES, samples_of(one_volume))
+    assert caveats and all(caveat in lines.note for caveat in caveats)
+
+
+def test_matplotlib_paints_every_figure_of_the_page(mock_page):
+    for shown in mock_page.gallery.figures:
         figure = Figure()
         paint(shown.picture.chart, figure, is_mock=True)
         assert len(figure.axes) == len(shown.picture.chart.panels), shown.name
@@ -254,6 +328,7 @@ def test_reasons_are_in_plain_words_and_keep_what_is_to_be_typed():
         "It needs the step pca_halo. X needs the variable 'is_central', which this dataset lacks."
     )
     assert not re.search(r"_|dataset", wording.in_plain_words(reason))
-    assert "_" not in wording.in_plain_words("It lacks halo_mass_history, satellite_history.")
+    for name in "halo_mass_history", "satellite_history", "host_id", "h2_mass", "position_x":
+        assert not re.search(r"\w_\w|the the|the is", wording.in_plain_words(f"It lacks {name}."))
     typed = "Ingest again with --column is_central=NAME, or lower min_galaxies."
     assert wording.in_plain_words(typed) == typed

@@ -66,7 +66,8 @@ class HaloWeights:
                 self._no_halos
                 or "The catalogue has no volume, so its own halo counts give no density. Ingest "
                 "all the files of the box, or set volume (comoving Mpc^3) or "
-                'mass_function="model", in Python or under [options.predictions].'
+                'mass_function="model", in Python or under [options.model_predictions] and '
+                "[options.predictions]."
             )
         return np.full(self._bins.shape, 1 / (self._description.volume or 1))
 
@@ -142,7 +143,8 @@ class HaloWeights:
         raise NotApplicableError(
             "A mass function from outside the catalogue applies only where the catalogue holds "
             "every halo, and this one does not say where that is. State the range in log10 Msun, "
-            "as complete_range=[11, 15] in CGPD(...) or under [options.predictions]."
+            "as complete_range=[11, 15] in CGPD(...), or under [options.model_predictions] and "
+            "[options.predictions]."
         )
 
     def _already_binned(self, density: xr.DataArray) -> np.ndarray:
