@@ -95,7 +95,8 @@ def require(dataset: xr.Dataset, names: Iterable[str], purpose: str) -> None:
         if name not in dataset.variables:
             present = [str(variable) for variable in dataset.variables]
             remedy = "Use a source that has it." if name in HISTORIES else suggest(name, present)
-            if name in ("is_central", "host_halo_mass"):
+            lacks_roles = name == "host_id" and "is_central" not in present
+            if lacks_roles or name in ("is_central", "host_halo_mass"):
                 remedy = (
                     "If every galaxy is a central, ingest the table again with --centrals. "
                     "Otherwise map the column that tells, with --column is_central=NAME."

@@ -22,7 +22,7 @@ def test_a_table_of_centrals_takes_the_one_option_that_is_named(galaxies, tmp_pa
     with pytest.raises(SfhdaskError, match="No step can run") as refusal:
         sfhdask.run(tmp_path / "a.zarr", out=tmp_path / "a")
     assert "`centrals" in str(refusal.value).splitlines()[0]
-    assert "histories" not in str(refusal.value)
+    assert "Use a source" not in str(refusal.value) and "histories" not in str(refusal.value)
     sfhdask.from_dataframe(galaxies, redshift=0, centrals=True, out=tmp_path / "b.zarr")
     with pytest.warns(sfhdask.SfhdaskWarning, match="include quiescent galaxies"):
         sfhdask.run(tmp_path / "b.zarr", out=tmp_path / "b", steps="mixtures", options=QUICK)
