@@ -12,7 +12,8 @@ import dask
 import dask.array as da
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Alias
+
+from sfhdask.compute.nodes import Alias
 
 
 class SharedReads:

@@ -7,6 +7,7 @@ go straight between NumPy, Blosc and the file, which ``benchmarks/store.py`` fin
 import contextlib
 import functools
 import json
+import math
 import re
 import uuid
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from sfhdask.errors import DamagedStoreError
+from sfhdask.store.buffers import empty_bytes
 from sfhdask.store.digest import digest
 from sfhdask.store.files import (
     METADATA,
@@ -185,7 +187,8 @@ class CheckedArray:
         with reporting_damage(url):
             if google_crc32c.value(content) != _CRC_OF_AN_INTACT_FILE:
                 raise ValueError("checksum")
-            chunk = np.empty(self.chunks, self._stored_dtype)
+            size = math.prod(self.chunks) * self._stored_dtype.itemsize
+            chunk = empty_bytes(size).view(self._stored_dtype).reshape(self.chunks)
             if content[4:8].view("<u4") != chunk.nbytes:  # Blosc's header; it would leave the rest
                 raise ValueError("it holds the wrong number of values")
             _BLOSC.decode(content[:-CHECKSUM_BYTES], out=chunk)

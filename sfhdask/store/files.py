@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from sfhdask.errors import SfhdaskError
+from sfhdask.store.buffers import empty_bytes
 from sfhdask.store.location import filesystem, is_local, without_secrets
 
 METADATA = "zarr.json"
@@ -26,8 +27,12 @@ _REMOVALS = 5
 
 def read_bytes(url: str) -> np.ndarray:
     """As a read-only array, since NumPy's huge pages make that three times as fast as ``bytes``."""
-    fs, path = filesystem(url)
-    content = np.fromfile(url, "u1") if is_local(url) else np.frombuffer(fs.cat_file(path), "u1")
+    if not is_local(url):
+        fs, path = filesystem(url)
+        return np.frombuffer(fs.cat_file(path), "u1")
+    with Path(url).open("rb") as file:
+        content = empty_bytes(os.fstat(file.fileno()).st_size)
+        content = content[: file.readinto(content.data)]
     content.flags.writeable = False
     return content
 
