@@ -63,7 +63,7 @@ Fitted = tuple[xr.Dataset, xr.Dataset | None]
 
 def compare_populations(sources: Mapping[str, Fitted]) -> xr.Dataset:
     parts = [_source(*fitted) for fitted in sources.values()]
-    stacked = xr.concat(parts, "source", join="outer")
+    stacked = xr.concat(parts, "source", coords="minimal", join="outer")
     values: dict[str, Any] = {
         str(name): v for name, v in stacked.variables.items() if name in POPULATION_COMPARISON
     }

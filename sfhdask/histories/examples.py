@@ -138,7 +138,9 @@ def galaxy_fits(
     history = kind if given or history else default_history(histories)
     rows = yield from rows_of(histories, galaxy_id)
     if len(rows) != 1:
-        raise SfhdaskError(f"galaxy_fits takes one galaxy, and {len(rows)} rows have that ID.")
+        raise SfhdaskError(
+            f"galaxy_fits takes one galaxy, and galaxy_id matches {len(rows)}. Give one ID."
+        )
     one = histories.isel({GALAXY: rows})
     columns = yield {name: values.data for name, values in _columns(one, history).items()}
     if not _can_be_fitted(columns["sfr"]).all():

@@ -235,6 +235,11 @@ def test_a_refit_keeps_the_soft_prior_and_says_so(runs, tmp_path):
         exponents = found["histories"].sigma_t_exponent
         assert exponents[entry] == pytest.approx(float(wanted.sigma_t_exponent), rel=1e-6)
     assert exponents[0] != exponents[1]
+    soft = found["histories"].isel(entry=0)
+    assert (soft.late_peak_share, soft.late_peak_share_uncertainty) == (
+        0,
+        1 / (soft.n_galaxies + 1),
+    )
     noted = [line for line in comparison_table(found).splitlines() if "soft prior" in line]
     assert [line.split(":")[0] for line in noted] == ["soft"]
 

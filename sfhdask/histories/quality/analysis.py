@@ -14,7 +14,7 @@ from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, History, as_dataset
 from sfhdask.catalog.time_grid import TimeGrid, rates
 from sfhdask.compute.bins import trim
-from sfhdask.compute.jackknife import error_of_ratio, plus_minus
+from sfhdask.compute.jackknife import error_of_ratio, error_of_share, plus_minus
 from sfhdask.compute.passes import Passes, in_passes
 from sfhdask.compute.reduction import Reduction, add
 from sfhdask.errors import NotApplicableError, TooFewGalaxiesError
@@ -130,7 +130,10 @@ def _foresee_mean_residuals(
 
 def _describe(sums: dict[str, Any], means: dict[str, np.ndarray]) -> dict[str, Any]:
     count, true = sums["n_galaxies"], sums["true"]
-    each = [_describe_fit(sums[name], count) | {"mean_residual": means[name]} for name in means]
+    each = [
+        _describe_fit(sums[name], count, sums["n_rows"]) | {"mean_residual": means[name]}
+        for name in means
+    ]
     values = {name: [fit[name] for fit in each] for name in each[0]} | {
         "approximation": list(means),
         "n_galaxies": count,
@@ -155,7 +158,7 @@ def _describe(sums: dict[str, Any], means: dict[str, np.ndarray]) -> dict[str, A
     return values
 
 
-def _describe_fit(sums: dict[str, Any], count: float) -> dict[str, Any]:
+def _describe_fit(sums: dict[str, Any], count: float, n_rows: int) -> dict[str, Any]:
     _, n_above, squares_above, squares_below = sums["sums"]
     by_block, poor = sums["D_by_block"], sums["poor_by_block"]
     log_D, log_D_error = LOG_D.median(by_block)
@@ -165,7 +168,9 @@ def _describe_fit(sums: dict[str, Any], count: float) -> dict[str, Any]:
         "median_D": 10**log_D,
         "median_D_uncertainty": 10**log_D * np.log(10) * log_D_error,
         "poor_share": poor.sum() / count,
-        "poor_share_uncertainty": error_of_ratio(poor, by_block.sum(axis=1)),
+        "poor_share_uncertainty": error_of_share(
+            error_of_ratio(poor, by_block.sum(axis=1)), n_rows
+        ),
         "share_above": n_above / count,
         "scatter_above": np.sqrt(squares_above / np.maximum(n_above, 1e-9 * count)),
         "scatter_below": np.sqrt(squares_below / np.maximum(count - n_above, 1e-9 * count)),

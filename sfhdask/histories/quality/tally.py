@@ -75,6 +75,7 @@ class Residuals:
         tally |= {
             "n_galaxies": galaxies.count(formed > 0),
             "n_left_out": galaxies.count(~(formed > 0)),
+            "n_rows": len(kept),
         }
         errors = {name: pair.take(kept, axis=1) for name, pair in errors.items()}
         if len(errors) == 2:

@@ -14,7 +14,13 @@ from sfhdask.catalog.sample import Sample, SampleLike
 from sfhdask.catalog.schema import Galaxies, History, as_dataset, require
 from sfhdask.catalog.time_grid import TimeGrid
 from sfhdask.compute.bins import LOG_MASS, Bins, count_pairs, log10, trim
-from sfhdask.compute.jackknife import error_of_ratio, paired, plus_minus, sums_by_block
+from sfhdask.compute.jackknife import (
+    error_of_ratio,
+    error_of_share,
+    paired,
+    plus_minus,
+    sums_by_block,
+)
 from sfhdask.compute.moments import principal_axes
 from sfhdask.compute.passes import Passes, in_passes
 from sfhdask.compute.reduction import Chunk, Reduction, add
@@ -113,7 +119,7 @@ def fit_relations(
 
     moments = sums.pop("moments")
     values = _power_law(moments) | _correlations(moments) | _joint_components(moments)
-    values |= _medians_and_shares(sums.pop("by_block"), survey.of_fits)
+    values |= _medians_and_shares(sums.pop("by_block"), sums.pop("n_rows"), survey.of_fits)
     if "peak_halos" in sums:
         values |= describe_peak_halos(sums.pop("peak_halos")) | (grid.coords if grid else {})
     centres = survey.of_fits | {"a0": survey.a0_bins}
@@ -156,6 +162,7 @@ class _Survey:
         tally: dict[str, Any] = {
             "n_galaxies": galaxies.count(is_fitted),
             "n_left_out": galaxies.count(~is_fitted),
+            "n_rows": np.count_nonzero(is_fitted),
             "n_early_peak": galaxies.count(is_fitted & ~is_meaningful & ~is_late),
             "n_late_peak": galaxies.count(is_late),
             "n_late_half": galaxies.count(galaxies["t_half"] >= self.latest_peak),
@@ -258,11 +265,12 @@ def _correlations(moments: GappyMoments) -> dict[str, Any]:
 
 
 def _medians_and_shares(
-    by_block: dict[str, np.ndarray], of_fits: dict[str, Bins]
+    by_block: dict[str, np.ndarray], n_rows: int, of_fits: dict[str, Bins]
 ) -> dict[str, float]:
     found = {f"median_{name}": bins.median(by_block[name]) for name, bins in of_fits.items()}
     late, fitted = by_block["late"], by_block["t_peak"].sum(axis=1)
-    found["late_peak_share"] = late.sum() / fitted.sum(), error_of_ratio(late, fitted)
+    error = error_of_share(error_of_ratio(late, fitted), n_rows)
+    found["late_peak_share"] = late.sum() / fitted.sum(), error
     return paired(found)
 
 
