@@ -13,7 +13,7 @@ from sfhdask.attributes import abridged
 from sfhdask.errors import SfhdaskError
 from sfhdask.row_index import with_row_index
 from sfhdask.store.array import CheckedArray, missing_chunk, reporting_damage
-from sfhdask.store.files import METADATA, read_metadata
+from sfhdask.store.files import METADATA, files_below, read_metadata
 from sfhdask.store.location import PathLike, filesystem, locate
 from sfhdask.store.manifest import MANIFEST
 from sfhdask.store.record import Kind, Record, read_record
@@ -76,12 +76,10 @@ def open_group(
             "cosmology, volume and source are unknown. Write the store again with --overwrite, "
             "which keeps the variables that you added."
         )
-    fs, path = filesystem(location)
-    files = {file.removeprefix(f"{path}/") for file in fs.find(path)}
-    present = {file.split("/")[0] for file in files if file.split("/")[1:] == [METADATA]}
-    present.discard(
-        GALAXY
-    )  # row numbers, which to_zarr stores with a column, and xarray would load
+    files = set(files_below(location))
+    present = {file.split("/")[0] for file in files if file.partition("/")[2] == METADATA}
+    # Row numbers, which to_zarr stores with a column, and xarray would load.
+    present.discard(GALAXY)
     variables = {}
     for name in [*written, *sorted(present.difference(written))]:
         is_ours = name in written or f"{name}/{MANIFEST}" in files

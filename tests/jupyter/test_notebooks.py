@@ -1,50 +1,157 @@
+"""Each notebook is Run All four times in one kernel, by a user who is not root."""
+
 import json
+import re
+import subprocess
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
 
-NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+import sfhdask
+from tests.jupyter.newcomer import arrival
 
-REAL_LINES = {
-    "1_quick_start": ("CATALOG = ", "real_trees", "{path!r}"),
-    "2_star_formation_histories": ("catalog = ", "real_trees", "sfhdask.open_catalog({path!r})"),
-    "3_line_intensities": ("catalog = ", "real_box", "sfhdask.open_catalog({path!r})"),
-    "4_your_own_simulation": (
-        "catalog = ",
-        "real_data",
-        "sfhdask.ingest('sage', {path!r} + '/sage-histories', out='mine.zarr')",
-    ),
-    "5_whole_box": ("CATALOG = ", "real_trees", "{path!r}"),
+NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+CHOICE = "CATALOG = None"
+
+RUN_ALL = """
+import contextlib, sys, nbclient, nbformat
+notebook = nbformat.read(sys.stdin, 4)
+with contextlib.suppress(nbclient.exceptions.CellExecutionError):
+    nbclient.execute(notebook, timeout=1200)
+nbformat.write(notebook, sys.stdout)
+"""
+STATE = """
+import gc, json, os, distributed
+alive = [o for o in gc.get_objects() if type(o) is distributed.Scheduler]
+clusters = [scheduler.id for scheduler in alive if scheduler.status.name != "closed"]
+print(json.dumps({"uid": os.geteuid(), "clusters": clusters}))
+"""
+
+# How many parts each notebook skips, and why. The trees have no volume, and the box no histories.
+SKIPPED = {
+    "trees": {"1": (0, ""), "2": (0, ""), "3": (0, "volume"), "4": (0, ""), "5": (0, "")},
+    "snapshot": {"1": (0, ""), "2": (0, ""), "3": (0, ""), "4": (0, ""), "5": (0, "")},
 }
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_notebooks_are_stored_without_outputs(path):
-    cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
-    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
+@dataclass
+class Round:
+    """What one Run All showed, and the state in which it left the kernel."""
+
+    outputs: list = field(default_factory=list)
+    state: dict | None = None
+
+    def data(self, kind):
+        found = (output.get("data", {}).get(kind) for output in self.outputs)
+        return ["".join(data) for data in found if data]
+
+    def lines(self, stream):
+        texts = ("".join(o["text"]) for o in self.outputs if o.get("name") == stream)
+        return "".join(texts).splitlines()
+
+    @property
+    def errors(self):
+        return [f"{o['ename']}: {o['evalue']}" for o in self.outputs if "ename" in o]
+
+    @property
+    def skipped(self):
+        return [line for line in self.lines("stdout") if line.startswith("Skipped.")]
+
+
+def read(path):
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def code_of(path):
+    return ["".join(cell["source"]) for cell in read(path)["cells"] if cell["cell_type"] == "code"]
+
+
+@pytest.fixture(scope="module")
+def newcomer():
+    with arrival() as user:
+        yield user
+
+
+@pytest.fixture(scope="module")
+def catalogs(newcomer, real_trees, real_data, tmp_path_factory):
+    """For each round in turn. A notebook that wrote to a real catalogue would be refused."""
+    snapshot = tmp_path_factory.mktemp("snapshot") / "catalog.zarr"
+    files = sorted((real_data / "sage-minimillennium").glob("model_z0.000_*"))
+    sfhdask.ingest("sage", files, out=snapshot, simulation="mini-Millennium")
+    real = {"trees": real_trees, "snapshot": snapshot}
+    lent = {name: str(newcomer.lend(path, f"{name}.zarr")) for name, path in real.items()}
+    return {"mock": None, "again": None} | lent
+
+
+@pytest.fixture(scope="module", params=NOTEBOOKS, ids=lambda path: path.stem)
+def path(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def rounds(path, newcomer, catalogs):
+    from nbformat import v4, writes
+
+    cells = [
+        v4.new_code_cell(code.replace(CHOICE, f"CATALOG = {catalog!r}"), metadata={"round": name})
+        for name, catalog in catalogs.items()
+        for code in [*code_of(path), STATE]
+    ]
+    notebook = writes(v4.new_notebook(cells=cells, metadata=read(path)["metadata"]))
+    done = newcomer.python("-c", RUN_ALL, input=notebook.encode(), stdout=subprocess.PIPE)
+    assert done.returncode == 0
+
+    found = {name: Round() for name in catalogs}
+    for cell in json.loads(done.stdout)["cells"]:
+        own = found[cell["metadata"]["round"]]
+        if "".join(cell["source"]) != STATE:
+            own.outputs += cell["outputs"]
+        elif cell["outputs"]:
+            own.state = json.loads("".join(cell["outputs"][-1]["text"]))
+    return found
+
+
+def test_it_is_stored_without_outputs(path):
+    assert not any(c.get("outputs") or c.get("execution_count") for c in read(path)["cells"])
+
+
+def test_one_line_chooses_the_catalogue(path):
+    assert "\n".join(code_of(path)).count(CHOICE) == 1
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("data", ["mock", "real"])
-@pytest.mark.parametrize("name", [path.stem for path in NOTEBOOKS])
-def test_notebooks_run_as_they_stand_and_with_one_line_changed(name, data, notebooks, request):
-    import nbclient
-    import nbformat
+@pytest.mark.parametrize("name", ["mock", "again", "trees", "snapshot"])
+def test_each_part_runs_or_says_why_not(path, rounds, name):
+    own = rounds[name]
+    assert own.lines("stderr") == []
+    if (path.stem, name) == ("2_star_formation_histories", "snapshot"):
+        [error] = own.errors
+        assert error.startswith("MissingVariableError: The catalogue has no histories")
+        return
+    assert own.errors == []
+    assert own.data("image/png")
+    count, reason = SKIPPED[name][path.stem[0]] if name in SKIPPED else (0, "")
+    assert len(own.skipped) == count, own.skipped
+    assert all(re.search(reason, line) for line in own.skipped), own.skipped
 
-    notebook = nbformat.read(notebooks / f"{name}.ipynb", 4)
-    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    if data == "real":
-        start, fixture, value = REAL_LINES[name]
-        ((cell, line),) = [
-            (cell, line)
-            for cell in code
-            for line in cell.source.splitlines()
-            if line.startswith(start)
-        ]
-        path = str(request.getfixturevalue(fixture))
-        cell.source = cell.source.replace(line, start + value.format(path=path))
-    nbclient.execute(notebook, cwd=notebooks, timeout=900)
 
-    outputs = [output for cell in code for output in cell.outputs]
-    assert any("image/png" in output.get("data", {}) for output in outputs)
-    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
+@pytest.mark.system
+def test_one_cluster_serves_every_round(rounds):
+    first = rounds["mock"].state
+    assert first["uid"] != 0
+    assert len(first["clusters"]) == 1
+    assert rounds["again"].state == rounds["trees"].state == first
+
+
+@pytest.mark.system
+def test_the_first_output_links_to_the_dashboard(rounds):
+    links = {"".join(own.outputs[0]["data"]["text/html"]) for own in rounds.values()}
+    [link] = links
+    assert re.match(r'Dashboard: <a href="http://127\.0\.0\.1:\d+/[0-9a-f]{32}/status"', link)
+
+
+@pytest.mark.system
+def test_a_peak_time_is_shown_with_its_status(rounds):
+    tables = [page for own in rounds.values() for page in own.data("text/html")]
+    assert all("is_usable" in table for table in tables if "<th>t_peak</th>" in table)
