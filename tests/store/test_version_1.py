@@ -11,7 +11,6 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import xarray as xr
 
@@ -20,7 +19,7 @@ from sfhdask.pipeline.reports import write_reports
 from sfhdask.store.record import read_record
 
 WRITE = """
-import pathlib, sfhdask, sfhdask.pipeline.run, sfhdask.pipeline.compare.command
+import numpy, pathlib, sfhdask, sfhdask.pipeline.run, sfhdask.pipeline.compare.command
 sfhdask.pipeline.run._write_report = lambda folder: None
 sfhdask.pipeline.compare.command._write_page = lambda url, comparison: None
 sfhdask.write_mock("mock.zarr", galaxies=3000, chunk_size=1000)
@@ -32,7 +31,8 @@ results = sfhdask.run("mock.zarr", out="run", samples=samples, options=options, 
 sfhdask.compare("run", out="compared")
 model = sfhdask.CGPD(results["mixtures"])
 model.save("model.npz")
-model.cosmic_density("sfr", clip=False).to_series().to_csv("density.csv")
+densities = [model.cosmic_density("sfr", clip=clip) for clip in (True, False)]
+numpy.save("densities.npy", [*densities, model.intensity("CII"), model.shot_noise("CII")])
 pathlib.Path("t.csv").write_text("stellar_mass,redshift\\n1e9,0\\n1e10,0\\n")
 sfhdask.ingest("table", "t.csv", out="table.zarr", catalog_units=True)
 """
@@ -81,8 +81,11 @@ def test_version_1_opens_whole_and_still_runs_exports_and_draws(
     np.testing.assert_allclose(predicted["t_peak"], results["learning"]["predicted_t_peak"])
     model = sfhdask.CGPD.load(old / "model.npz")
     assert model.populate([5e11] * 99, redshift=0.5)["sfr"].notnull().any()
-    density = model.cosmic_density("sfr", clip=False)
-    np.testing.assert_allclose(density, pd.read_csv(old / "density.csv").iloc[:, 1])
+    model.save(old / "again.npz")
+    for one in model, sfhdask.CGPD(results["mixtures"]), sfhdask.CGPD.load(old / "again.npz"):
+        found = [one.cosmic_density("sfr", clip=clip) for clip in (True, False)]
+        found += [one.intensity("CII"), one.shot_noise("CII")]
+        np.testing.assert_allclose(found, np.load(old / "densities.npy"), rtol=1e-6)
 
     half = catalog["population"].to_dataset().isel(galaxy=slice(0, None, 2))
     assert "volume" not in sfhdask.fit_mixtures(half, n_components=1).attrs

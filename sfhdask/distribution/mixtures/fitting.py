@@ -168,6 +168,7 @@ def fit_mixtures(
     volume = extent.volume if bins.redshift_edges is None else None  # it is not any one slice's
     attrs = replace(description, volume=volume).to_attrs() | selection.to_attrs()
     attrs |= {"sample": sample.selection, "rows": fates, "fit_options": asdict(settings)}
+    attrs["clipping_keeps_sums"] = True
     if no_halos := extent.unknown or (None if has_halos else _NO_HALO_MASSES):
         result.pop("n_halos", None)
         attrs["no_halos"] = no_halos

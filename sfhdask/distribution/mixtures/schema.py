@@ -9,7 +9,8 @@ components come last, and ``states`` marks what they lack.
 
 An unused component has weight 0 and a finite mean and covariance, so it is safe inside any sum.
 The attributes hold the catalogue's ``Description``, the ``Selection``, ``fit_options``, and
-``rows``: how many rows were fitted, and how many were not for each reason.
+``rows``: how many rows were fitted, and how many were not for each reason. With
+``clipping_keeps_sums``, which format 1 lacks, a model puts back what clipping takes of a bin's sum.
 """
 
 from enum import IntEnum

@@ -41,7 +41,8 @@ def halo_columns(
     if stated and definition and stated != definition:
         raise SfhdaskError(
             f"The halos' mass definition is {stated!r}, but the model's is {definition!r}. "
-            "Convert the masses, or fit a model in their definition."
+            f"Give masses in the model's (ingest hlist takes --halo-mass-definition {definition}), "
+            "or fit a model in theirs."
         )
     if redshift is None and "redshift" not in halos.variables:
         raise SfhdaskError("The halos have no redshift. Add that variable, or pass redshift=.")

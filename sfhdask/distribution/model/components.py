@@ -52,12 +52,12 @@ class Components:
             np.where(is_present, np.where(used, joined(name, spread=True), 0), ZERO)
             for name in ("fitted_min", "fitted_max")
         )
-        # A joint fit is calibrated as a whole, so only those that were made in bins are listed.
+        # A joint fit is calibrated as a whole, and mixtures of format 1 give what they always gave.
         bounds = pairwise(np.cumsum([0, *(part.sizes["component"] for part in populations)]))
         self._in_bins = [
             (slice(*span), _values(part, "fitted_sum"))
             for span, part in zip(bounds, populations, strict=True)
-            if "status" in part
+            if part.attrs.get("clipping_keeps_sums")
         ]
         masses = np.nan_to_num(joined("mean_log_halo_mass", spread=True))
         self.log_halo_mass = np.vecdot(self.bin_shares(), masses)

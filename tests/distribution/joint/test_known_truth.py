@@ -106,7 +106,9 @@ def test_a_halo_with_an_unknown_property_goes_by_its_mass(fitted):
     assert len(stars) == 20_000 and stars.std() == pytest.approx(np.hypot(0.2, 0.1), abs=0.025)
 
 
-def test_satellites_orbit_their_hosts_across_the_sides_of_the_box(fitted):
+def test_satellites_orbit_their_hosts_across_the_sides_of_the_box():
+    # The usual box has too few satellites of such hosts to fix their orbits this well.
+    fitted = CGPD.fit(mock_box(24_000), properties=NAMES, halo_properties=["age"], max_components=6)
     place = dict.fromkeys(POSITIONS, 0.0) | dict.fromkeys(VELOCITIES, 500.0)
     mock = fitted.populate(halos_of(12.9, 5000, age=0.0, **place).assign_attrs(box_size=SIDE))
     assert (centrals(mock)["position_x"] == 0).all() and (centrals(mock)["velocity_z"] == 500).all()
@@ -127,9 +129,8 @@ def test_lines_have_their_scatter_and_mean(truth, fitted):
     xr.testing.assert_equal(mock.drop_vars("luminosity_X"), fitted.populate(truth))
     luminosity, sfr = mock["luminosity_X"].values, mock["sfr"].values
     assert (luminosity[sfr == 0] == 0).all()
-    assert (
-        stats.kstest(np.log10(luminosity[sfr > 0] / sfr[sfr > 0]), "norm", (7, 0.3)).pvalue > 1e-3
-    )
+    ratios = np.log10(luminosity[sfr > 0] / sfr[sfr > 0])
+    assert stats.kstest(ratios, stats.norm(7, 0.3).cdf).pvalue > 1e-3
     density = fitted.luminosity_density(line).item()
     assert luminosity.sum() / SIDE**3 == pytest.approx(density, rel=0.06)
 

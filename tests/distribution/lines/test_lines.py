@@ -106,7 +106,7 @@ def test_built_in_relations_as_published():
 
 
 def test_luminosities_of_labelled_galaxies(model):
-    galaxies = model.populate([2e11], redshift=1)
+    galaxies = model.populate([2e11], redshift=2)
     luminosity = LINE.median_luminosity(galaxies, galaxies["redshift"])
     assert luminosity.attrs["units"] == "Lsun" and galaxies["sfr"].attrs["units"] == "Msun/yr"
 

@@ -86,7 +86,8 @@ def test_recovers_the_true_relation_between_bins(model, redshift, log_mass):
     """The scatter at a fixed mass is 0.2 dex. That of a whole bin is 0.218."""
     drawn = model.populate(np.full(20_000, 10**log_mass), redshift=redshift, extrapolate=True)
     stars = np.log10(drawn["stellar_mass"].values)
-    assert stars.mean() == pytest.approx(9 + 1.5 * (log_mass - 11) - 0.2 * redshift, abs=0.012)
+    evolution = -0.4 * np.log1p(redshift) / np.log1p(2)  # from the snapshot at 0 to that at 2
+    assert stars.mean() == pytest.approx(9 + 1.5 * (log_mass - 11) + evolution, abs=0.012)
     assert stars.std() == pytest.approx(0.2, abs=0.008)
 
 
