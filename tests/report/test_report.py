@@ -1,4 +1,5 @@
 import base64
+import csv
 import html
 import inspect
 import io
@@ -22,12 +23,14 @@ from sfhdask.errors import SfhdaskError
 from sfhdask.pipeline.reports import write_reports
 from sfhdask.pipeline.steps import STEPS
 from sfhdask.plot.canvas import paint
+from sfhdask.plot.drawing import chart_of
 from sfhdask.report import findings, history_figures, population_figures, wording
-from sfhdask.report.exhibit import Exhibit
+from sfhdask.report.exhibit import Exhibit, as_pdf
 from sfhdask.report.headlines import headlines
 from sfhdask.report.numbers import as_csv
 from sfhdask.report.page import run_page, write_report
 from sfhdask.report.tables import WITHHELD, Table
+from sfhdask.report.templates import as_html
 
 TOPICS = findings.TOPICS | history_figures.TOPICS | population_figures.TOPICS
 COMPARED = history_figures.COMPARED | population_figures.COMPARED
@@ -186,21 +189,29 @@ def test_a_figure_that_fails_is_named_and_costs_no_other(folder, monkeypatch):
 
 def test_names_from_files_stay_text(run_without_report, tmp_path, strict):
     rng = np.random.default_rng(0)
-    names = ["=1+<i>$x$", "@b,{0}"]
-    columns = {name: rng.lognormal(size=400) for name in names}
-    columns["host_halo_mass"] = 10 ** rng.uniform(11, 11.4, 400)
+    columns = {"host_halo_mass": 10 ** rng.uniform(11, 11.4, 400), "x": rng.lognormal(size=400)}
     catalog = tmp_path / f"{HOSTILE}.zarr"
-    sfhdask.from_arrays(columns, columns=names, redshift=0, out=catalog)
-    options = {"mixtures": {"properties": names, "selection": "all", "restarts": 2}}
-    folder = run_without_report(catalog, steps="predictions", options=options)
-    write_reports(folder, pdf=folder, figures=["mixture"])
+    sfhdask.from_arrays(columns, columns=["x"], redshift=0, out=catalog)
+    options = {"mixtures": {"properties": ["x"], "selection": "all", "restarts": 2}}
+    folder = run_without_report(catalog, steps="mixtures", options=options)
+    write_report(folder)
     page = (folder / "report.html").read_text()
     assert "<img src=x" not in page and HOSTILE in html.unescape(page)
-    assert "<i>$x" not in page and all(name in text_of(page) for name in names)
-    for figure in "mixture", "scaling-relations":
-        heads = list(numbers_of(page, figure))
-        assert all(head.startswith(("panel", "about")) for head in heads)
-        assert all(any(name in head for head in heads) for name in names)
+    assert "mixture" in names_in(page)
+
+
+@pytest.mark.parametrize("name", ["=1+<u>$x$", '@b,"{0}', r"-$\bad{$"])
+def test_a_users_names_stay_text_in_the_page_the_table_and_the_pdf(results, name, strict):
+    predictions = results["predictions"].to_dataset().isel(population=[0], property=[0])
+    renamed = predictions.assign_coords(property=[name], population=[name])
+    trends = results["trends"].to_dataset().isel(quantity=[0]).assign_coords(quantity=[name])
+    for chart in chart_of(plot.property_functions, renamed), chart_of(plot.trends, trends):
+        page, numbers = as_html(chart), as_csv(chart, is_mock=False)
+        assert name in text_of(page) and "<u>" not in page
+        fields = [field for row in csv.reader(io.StringIO(numbers)) for field in row]
+        assert any(name in field for field in fields)
+        assert not any(field.startswith(name) for field in fields)
+        assert as_pdf(chart, is_mock=False).startswith(b"%PDF")
 
 
 def test_a_comparison_of_a_mock_and_a_real_box_has_a_page(
