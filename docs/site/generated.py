@@ -2,6 +2,7 @@
 
 import inspect
 
+from typer.core import TyperGroup
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -31,8 +32,9 @@ def commands():
 
 
 def _command_names(group):
-    for name, command in group.commands.items():
-        if hasattr(command, "commands"):
+    for name in group.list_commands(None):
+        command = group.get_command(None, name)
+        if isinstance(command, TyperGroup):
             yield from ([name, *rest] for rest in _command_names(command))
         else:
             yield [name]

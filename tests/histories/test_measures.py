@@ -91,7 +91,7 @@ def test_bad_histories_get_a_status_and_leave_their_neighbours_alone():
         "MEASURED",
     ]
     floats = [name for name in found if found[name].dtype.kind == "f"]
-    assert found[floats].isel(galaxy=[2, 3, 4]).to_array().isnull().all()
+    assert found[floats].isel(galaxy=[2, 3, 4]).to_dataarray().isnull().all()
     assert found["sfr_1gyr"][1] == 0 and np.isnan(found["t50"][1])
     assert found["t50"][5] == 5 and np.isnan(found["ssfr"][5])
     xr.testing.assert_equal(found.isel(galaxy=0), found.isel(galaxy=6))

@@ -43,7 +43,9 @@ def test_real_ranges_are_those_of_a_dense_grid(real, weighted, tolerance):
     histories = real.histories[["sfr_full"]].isel(galaxy=rows)
     histories["sfr_full"].values = real.histories[f"sfr_{real.history}"].values[rows]
     fits = fit_lognormal(histories, weighted=weighted)
-    found = np.log(lognormal_ranges(histories, fits, tolerance=tolerance).to_array().to_numpy().T)
+    found = np.log(
+        lognormal_ranges(histories, fits, tolerance=tolerance).to_dataarray().to_numpy().T
+    )
     time, weight = histories["time"].to_numpy(), histories["dt"].to_numpy() ** weighted
     pairs = zip(shares(histories), fits.to_dataframe().itertuples(), strict=True)
     grid = np.log(
