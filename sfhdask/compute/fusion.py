@@ -21,6 +21,7 @@ import dask.core
 from dask.typing import Key
 
 from sfhdask.compute.nodes import GraphNode, Task, TaskRef
+from sfhdask.compute.packing import Packer
 
 Graph = Mapping[Key, Any]
 Span = tuple[int, int]
@@ -39,7 +40,7 @@ def merge_key(index: int, first: Any, last: Any) -> tuple[Any, ...]:
     return chunk_key(index, first[-2], last[-1]) if _is_on_chunk(first) else (index,)
 
 
-def fuse_chunks(graph: Graph) -> Graph:
+def fuse_chunks(graph: Graph, *, for_cluster: bool = False) -> Graph:
     """An equivalent graph, in which the tasks that serve only one chunk run as one."""
     rows_of: dict[Any, Any] = {key: cast(tuple, key)[3:] for key in graph if _is_on_chunk(key)}
     if len(set(rows_of.values())) <= _FEW_CHUNKS:
@@ -49,7 +50,7 @@ def fuse_chunks(graph: Graph) -> Graph:
     for key, rows in _owners(graph, needs, rows_of).items():
         members[rows].append(key)
 
-    fused, token = dict(graph), uuid.uuid4().hex
+    fused, token, pack = dict(graph), uuid.uuid4().hex, Packer()
     picks: dict[Key, Task] = {}
     # Fewer rows first, so that the results which a merge needs already have their tasks.
     for number, rows in enumerate(sorted(members, key=lambda rows: (rows[1] - rows[0], rows))):
@@ -61,7 +62,7 @@ def fuse_chunks(graph: Graph) -> Graph:
         outputs = [key for key in keys if key in rows_of]
         whole = (f"{label(sorted(outputs))}-{token}", number)
         run = functools.partial(_run, tasks, inputs, outputs)
-        fused[whole] = Task(whole, run, *map(TaskRef, inputs))
+        fused[whole] = Task(whole, pack(run) if for_cluster else run, *map(TaskRef, inputs))
         for i, key in enumerate(outputs):
             picks[key] = Task(key, operator.getitem, TaskRef(whole), i)
     unfused = needs.keys() & fused.keys()

@@ -76,7 +76,8 @@ def _as_one(parts: list[Delayed]) -> Delayed:
     key, keys = f"pass-{uuid.uuid4().hex}", [part.key for part in parts]
     graph: dict[Any, Any] = {key: Task(key, list, List(*map(TaskRef, keys)))}
     graph |= ensure_dict(HighLevelGraph.merge(*(part.dask for part in parts)))
-    return Delayed(key, fuse_chunks(cull(graph, [key])[0]))
+    needed = cull(graph, [key])[0]
+    return Delayed(key, fuse_chunks(needed, for_cluster=current_client() is not None))
 
 
 @contextlib.contextmanager

@@ -47,12 +47,14 @@ class Execution:
         self._output.notes["unused"] = plan.unused(stored)
 
     def _causes(self) -> str:
-        """Each once, and without those that only follow from another or from an absent group."""
+        """One for each remedy, without those that follow from another or from an absent group."""
         tasks = self._plan.tasks
         own = [t for t in tasks if not any(t.inputs[n] in self._skipped for n in t.step.needs)]
         present = [task for task in own if task.step.group in self._plan.catalog.children]
-        causes = dict.fromkeys(self._skipped[task.group] for task in present or own)
-        return "\n  ".join(causes)
+        by_remedy: dict[str, str] = {}
+        for cause in (self._skipped[task.group] for task in present or own):
+            by_remedy.setdefault(cause.partition(". ")[2] or cause, cause)
+        return "\n  ".join(by_remedy.values())
 
     def _choose(self, choice: Choice) -> Passes[None]:
         try:
