@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sfhdask.compute.reduction import add
 
@@ -44,9 +45,9 @@ class HaloCounts:
         bins = fine_bin(mass)
         counted = bins >= 0
         redshift = np.broadcast_to(redshift, bins.shape)[counted]
-        redshifts = np.unique(redshift)
+        snapshot, redshifts = pd.factorize(redshift, True, use_na_sentinel=False, size_hint=64)
         counts = np.bincount(
-            np.searchsorted(redshifts, redshift) * _BINS + bins[counted],
+            snapshot * _BINS + bins[counted],
             None if weight is None else weight[counted],
             len(redshifts) * _BINS,
         )

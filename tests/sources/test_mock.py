@@ -10,6 +10,11 @@ from sfhdask.catalog.schema import SCHEMAS, VELOCITIES
 from sfhdask.cli import main
 from sfhdask.distribution.halos.mass_function import mass_function_table
 
+OF_SOME_SOURCES = {
+    *("weight", "halo_spin", "halo_vmax", "peak_halo_mass_history", "will_be_disrupted"),
+    *("metallicity_history", "particle_count_history", "sfr_full_uncertainty", "descendant_id"),
+}
+
 
 @pytest.fixture(scope="module")
 def mock():
@@ -33,7 +38,7 @@ def test_the_seed_decides_the_values_and_chunking_does_not(mock, mock_store):
 @pytest.mark.parametrize("group", SCHEMAS)
 def test_every_variable_is_there_and_physical(mock, group):
     galaxies = mock[group].to_dataset().drop_vars("galaxy")
-    assert set(galaxies.variables) == SCHEMAS[group].keys() - {"weight"} and galaxies.is_mock
+    assert set(galaxies.variables) == SCHEMAS[group].keys() - OF_SOME_SOURCES and galaxies.is_mock
     assert all(np.isfinite(values).all() for values in galaxies.values())
     assert all(values.min() >= 0 for values in galaxies.drop_vars(VELOCITIES).values())
     assert (galaxies.h2_mass <= galaxies.cold_gas_mass).all()

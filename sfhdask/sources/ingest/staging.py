@@ -24,7 +24,7 @@ from sfhdask.sources.ingest.options import IngestOptions
 from sfhdask.sources.ingest.sense import Tally, check_exact, screened
 from sfhdask.sources.ingest.source import HOST_KEY, LEAVE_OUT, Part, Source
 from sfhdask.store.pieces import Columns, Piece, read_piece
-from sfhdask.store.scratch import Scratch, Spill, concatenate, select
+from sfhdask.store.scratch import Scratch, Spill, select
 from sfhdask.variables import GALAXY, Schema, Variable
 
 
@@ -209,11 +209,18 @@ def _gather(index: Piece, schema: Schema, start: int, stop: int) -> Columns:
     edges = np.append(0, read_piece(index, names=["end"])["end"])
     first, last = np.searchsorted(edges, [start, stop - 1], side="right") - 1
     places = read_piece(index, slice(first, last + 1))
-    blocks = []
+    columns: Columns = {}
     for url, offset, edge in zip(places["url"], places["offset"], edges[first:], strict=False):
         block = read_piece((str(url), offset, 0), slice(max(start - edge, 0), stop - edge), schema)
-        blocks.append({name: _column(block, variable) for name, variable in schema.items()})
-    return concatenate(blocks)
+        block = {name: _column(block, variable) for name, variable in schema.items()}
+        if first == last:
+            return block
+        # One block at a time, so that the next can take its memory.
+        for name, values in block.items():
+            if name not in columns:
+                columns[name] = np.empty((stop - start, *values.shape[1:]), values.dtype)
+            columns[name][max(edge - start, 0) :][: len(values)] = values
+    return columns
 
 
 def _column(block: Columns, variable: Variable) -> np.ndarray:

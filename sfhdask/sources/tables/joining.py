@@ -109,6 +109,6 @@ def _keyed_properties(part: Part, redshift: float) -> Iterator[Columns]:
 
 
 def _matched(batch: Spilled, redshift: float) -> Iterator[Batch]:
-    rows = batch.load() | {"redshift": redshift}
+    rows: Columns = batch.load() | {"redshift": redshift}
     is_matched = rows.pop(_MATCHED, np.zeros(len(rows.pop(KEY)), bool))
     yield Batch(histories=rows | {f"{LEAVE_OUT}absent from the table of properties": ~is_matched})

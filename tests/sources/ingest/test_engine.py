@@ -226,6 +226,7 @@ def command(*words):
 def test_the_commands_ingest_describe_and_verify(box, tmp_path):
     out = tmp_path / "catalog.zarr"
     options = ["--simulation", "mini-millennium", "--columns", "Vmax,Len", "--only", "population"]
+    options += ["--volume", 627_583]  # since these files' IDs do not show every tree file
     result = command("ingest", "sage", box, "--out", out, "--workers", 1, *options)
     assert result.exit_code == 0 and "800 galaxies at z = 0.00" in result.stdout
     result = command("info", out, "--verify", "--workers", 1)
