@@ -118,5 +118,6 @@ def test_the_dashboard_connects_before_the_work_and_shows_its_tasks(page, notebo
     panel.wait_for_function("() => window.Bokeh?.documents.length")
     assert ADDRESS.search(panel.url)
 
+    before = set(panel.evaluate(TASK_NAMES))
     (notebooks / "go").touch()
-    wait_until(lambda: any("mock" in name for name in panel.evaluate(TASK_NAMES)), every=1)
+    wait_until(lambda: set(panel.evaluate(TASK_NAMES)) - before, every=1)

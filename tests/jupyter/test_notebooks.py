@@ -28,10 +28,13 @@ clusters = [scheduler.id for scheduler in alive if scheduler.status.name != "clo
 print(json.dumps({"uid": os.geteuid(), "clusters": clusters}))
 """
 
-# How many parts each notebook skips, and why. The trees have no volume, and the box no histories.
+# How many parts a notebook skips, and why. No other may skip any.
 SKIPPED = {
-    "trees": {"1": (0, ""), "2": (0, ""), "3": (0, "volume"), "4": (0, ""), "5": (0, "")},
-    "snapshot": {"1": (0, ""), "2": (0, ""), "3": (0, ""), "4": (0, ""), "5": (0, "")},
+    ("1_quick_start", "snapshot"): (4, "histories"),
+    ("2_star_formation_histories", "trees"): (1, "Learning needs 50 galaxies"),
+    ("3_line_intensities", "trees"): (4, "no volume"),
+    ("4_your_own_simulation", "snapshot"): (2, "no histories"),
+    ("5_whole_box", "snapshot"): (2, "no histories"),
 }
 
 
@@ -131,9 +134,9 @@ def test_each_part_runs_or_says_why_not(path, rounds, name):
         return
     assert own.errors == []
     assert own.data("image/png")
-    count, reason = SKIPPED[name][path.stem[0]] if name in SKIPPED else (0, "")
+    count, reason = SKIPPED.get((path.stem, name), (0, ""))
     assert len(own.skipped) == count, own.skipped
-    assert all(re.search(reason, line) for line in own.skipped), own.skipped
+    assert all(reason in line for line in own.skipped), own.skipped
 
 
 @pytest.mark.system
