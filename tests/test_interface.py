@@ -31,7 +31,8 @@ def test_the_docstring_has_parameters_and_an_example_that_runs(
     name, small_mock, tmp_path, monkeypatch
 ):
     text = inspect.getdoc(getattr(sfhdask, name))
-    assert "Parameters\n---" in text and ">>>" in text
+    assert ">>>" in text
+    assert "Parameters\n---" in text or not inspect.signature(getattr(sfhdask, name)).parameters
     monkeypatch.chdir(tmp_path)
     catalog = sfhdask.open_catalog(shutil.copytree(small_mock, "mock.zarr"))
     names = {"sfhdask": sfhdask} | {
