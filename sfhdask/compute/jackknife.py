@@ -62,9 +62,9 @@ def error_of_ratio(sums: np.ndarray, weights: np.ndarray) -> Any:
     return spread_of(replicates, weights)
 
 
-def error_of_share(error: Any, n_rows: Any) -> Any:
+def error_of_share(error: Any, count: Any) -> Any:
     """No less than the reach of Wilson's interval from 0 or 1, where resampling finds no spread."""
-    return np.maximum(error, 1 / (n_rows + 1))
+    return np.maximum(error, 1 / (count + 1))
 
 
 def error_of_quantile(quantile: Callable[[np.ndarray], Any], share: Any, share_error: Any) -> Any:

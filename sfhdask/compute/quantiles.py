@@ -103,6 +103,11 @@ class Counts:
     def n_values(self) -> np.ndarray:
         return self.extremes[:, 2]
 
+    @property
+    def n_repeated(self) -> np.ndarray:
+        """The values, each repeated by its weight, unless that makes them fewer."""
+        return np.maximum(self.n_values, self._weights.sum(axis=0))
+
     @functools.cached_property
     def _weights(self) -> np.ndarray:
         """On (block, series)."""
@@ -127,7 +132,7 @@ class Counts:
         below = (self.by_block[..., :-1] @ is_below.astype(float)).swapaxes(0, 1)
         errors = error_of_ratio(below, self._weights[..., None])
         # A few blocks can agree by chance, but neighbours never beat independent galaxies.
-        errors = np.maximum(errors * scales, self.n_values[:, None] ** -0.5)
+        errors = np.maximum(errors * scales, self.n_repeated[:, None] ** -0.5)
         return errors * np.sqrt(shares * (1 - shares))
 
 

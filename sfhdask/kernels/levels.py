@@ -150,7 +150,7 @@ def read_quantiles(
         total = cumulative[series, -1] if len(cumulative) else total
         for k in range(shares.shape[1] if total > 0 else 0):
             rank = min(max(shares[series, k], 0.0), 1.0) * (total - unit)
-            value, mix, level = 0.0, 0.0, 0
+            value, low, high, mix, level = 0.0, 0.0, 0.0, 0.0, 0
             for side in range(2):
                 reached = min(rank + (unit if side else 1e-9 * unit), total)
                 if len(cumulative):

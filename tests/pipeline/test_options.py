@@ -56,7 +56,7 @@ OTHER_VALUES = {
         "predict_from": "sfr",
         "predict_all": True,
         "training_share": 0.3,
-        "max_training": 60,
+        "max_training": 150,
         "max_D": 0.1,
         "max_scored": 50,
         "method": "random_forest",
@@ -93,7 +93,7 @@ OTHER_VALUES = {
 USUAL = {
     "models": {"models": ["delayed_exponential"]},
     "pca_bins": {"quantity": "halo_mass"},
-    "learning": {"inputs": ["halo_mass"], "n_trees": 2},
+    "learning": {"inputs": ["halo_mass"], "n_trees": 2, "training_share": 0.5},
     "mixtures": {"restarts": 1},
     "satellite_mixtures": {"restarts": 1},
     "history_mixtures": {"restarts": 1, "selection": "star_forming_centrals"},

@@ -169,7 +169,7 @@ def _describe_fit(sums: dict[str, Any], count: float, n_rows: int) -> dict[str, 
         "median_D_uncertainty": 10**log_D * np.log(10) * log_D_error,
         "poor_share": poor.sum() / count,
         "poor_share_uncertainty": error_of_share(
-            error_of_ratio(poor, by_block.sum(axis=1)), n_rows
+            error_of_ratio(poor, by_block.sum(axis=1)), max(n_rows, count)
         ),
         "share_above": n_above / count,
         "scatter_above": np.sqrt(squares_above / np.maximum(n_above, 1e-9 * count)),

@@ -269,7 +269,7 @@ def _medians_and_shares(
 ) -> dict[str, float]:
     found = {f"median_{name}": bins.median(by_block[name]) for name, bins in of_fits.items()}
     late, fitted = by_block["late"], by_block["t_peak"].sum(axis=1)
-    error = error_of_share(error_of_ratio(late, fitted), n_rows)
+    error = error_of_share(error_of_ratio(late, fitted), max(n_rows, fitted.sum()))
     found["late_peak_share"] = late.sum() / fitted.sum(), error
     return paired(found)
 

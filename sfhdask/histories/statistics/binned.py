@@ -288,6 +288,6 @@ def _of_variable(
     means, quantiles = search.counts.mean(), (search.values, search.errors)
     pairs = {name: quantiles, f"{name}_mean": means}
     if column.dtype == bool:
-        pairs = {name: (means[0], error_of_share(means[1], n_values))}
+        pairs = {name: (means[0], error_of_share(means[1], search.counts.n_repeated))}
     found = {key: in_all_cells(own) for key, own in paired(pairs).items()}
     return found | {f"{name}_count": in_all_cells(n_values, 0)}
