@@ -109,10 +109,9 @@ def _lay_out(figure: Figure, chart: Chart, entries: dict[str, Artist]) -> np.nda
     sides = left / width, below / height, 1 - right / width, 1 - top / height
     figure.subplots_adjust(*sides, gaps[0] / across, gaps[1] / up)
     if entries or chart.legend_title:
-        shape = {"loc": "upper center", "ncols": math.ceil(len(entries) / lines) if lines else 1}
-        figure.legend(
-            entries.values(), entries.keys(), title=chart.legend_title, **shape, **_LEGEND
-        )
+        shape: dict[str, Any] = {"ncols": math.ceil(len(entries) / lines) if lines else 1}
+        shape |= _LEGEND | {"loc": "upper center"}
+        figure.legend(entries.values(), entries.keys(), title=chart.legend_title, **shape)
     grid = figure.add_gridspec(rows, columns)
     return np.array([_styled(figure.add_subplot(grid[place])) for place in places])
 
@@ -168,17 +167,17 @@ def _paint_panel(ax: Axes, panel: Panel) -> None:
 
 def _paint_mark(ax: Axes, mark: Mark) -> None:
     style = _keywords(mark)
-    shade = {key: style[key] for key in ("color", "alpha", "label")} | {"linewidth": 0}
+    shade = {key: style[key] for key in ("color", "alpha", "label")}
     match mark:
         case Rule():
             (ax.axvline if mark.is_vertical else ax.axhline)(mark.value, **style)
         case Band():
-            ax.fill_between(mark.x, mark.low, mark.high, **shade)
+            ax.fill_between(mark.x, mark.low, mark.high, linewidth=0, **shade)
         case Histogram(is_filled=True):
-            ax.fill_between(*mark.outline(), **shade)
+            ax.fill_between(*mark.outline(), linewidth=0, **shade)
         case Curve() if mark.x_error is not None or mark.y_error is not None:
-            bars = {"elinewidth": 1, "errorevery": mark.style.errorevery}
-            ax.errorbar(mark.x, mark.y, mark.y_error, mark.x_error, **bars, **style)
+            style |= {"elinewidth": 1, "errorevery": mark.style.errorevery}
+            ax.errorbar(mark.x, mark.y, mark.y_error, mark.x_error, **style)
         case _:
             ax.plot(*mark.outline(), **style)
 

@@ -172,8 +172,8 @@ class Panel:
     def points(self, x: Any, y: Any, **options: Any) -> None:
         self.line(x, y, **{"marker": "o"} | options | {"linestyle": "none"})
 
-    def band(self, x: Any, low: Any, high: Any, **style: Any) -> None:
-        shade = Style(**{"alpha": 0.2} | style)
+    def band(self, x: Any, low: Any, high: Any, *, alpha: float = 0.2, **style: Any) -> None:
+        shade = Style(alpha=alpha, **style)
         self.marks.append(Band(_floats(x), _floats(low), _floats(high), shade))
 
     def histogram(self, edges: Any, values: Any, *, fill: bool = False, **style: Any) -> None:
@@ -182,7 +182,8 @@ class Panel:
             self.y.limits = 0, self.y.limits[1]
 
     def rule(self, value: float, *, vertical: bool = False, **style: Any) -> None:
-        self.marks.append(Rule(float(value), Style(**{"linewidth": 0.6} | style), vertical))
+        style.setdefault("linewidth", 0.6)
+        self.marks.append(Rule(float(value), Style(**style), vertical))
 
     def contour(self, x: Any, y: Any, values: np.ndarray, level: float, **style: Any) -> None:
         """Of values on (x, y)."""

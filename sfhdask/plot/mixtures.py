@@ -82,7 +82,7 @@ def bic_curves(mixtures: Result, *, redshift: float | None = None, step: str = "
     if not tried.any():
         raise TooFewGalaxiesError("No bin was fitted with more than one number of components.")
     if redshift is None:
-        redshift = float(tried.sum("mass_bin").idxmax())
+        redshift = float(result["redshift"][tried.sum("mass_bin").values.argmax()])
     result = nearest(result.isel(redshift=tried.any("mass_bin").values), "redshift", redshift)
     bins = np.flatnonzero(result["bic_curve"].count("candidate") > 1)
     # The penalty of the sparsest bins would set the scale.

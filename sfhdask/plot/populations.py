@@ -85,8 +85,10 @@ def quenched_fractions(
         below = np.interp(
             edges_of(x), edges_of(stars["value"]), np.r_[0, stars["n_rows"][z].cumsum()]
         )
-        options = style | {"log": False, "shown": np.diff(below).round() >= FEWEST_ROWS}
-        model_and_catalogue(chart[0], x, result, "quenched_fraction", z, **options)
+        full = np.diff(below).round() >= FEWEST_ROWS
+        model_and_catalogue(
+            chart[0], x, result, "quenched_fraction", z, log=False, shown=full, **style
+        )
     chart[0].describe(labels.axis("log_stellar_mass"), "quenched fraction")
     chart[0].y.limits = -0.03, 1.03
     return explain(chart, result)
@@ -100,7 +102,7 @@ def ssfr_distributions(
     population: int = -1,
     step: str = _STEP,
 ) -> Chart:
-    """The distribution of the specific SFR, among the galaxies that form any stars."""
+    """The distribution of the specific SFR. Galaxies with no SFR count in the total only."""
     result, chart = population_of(predictions, step, population, "ssfr_distribution"), Chart()
     x, snapshots = result["log_ssfr"], by_redshift(result, redshifts)
     for z, style in snapshots:

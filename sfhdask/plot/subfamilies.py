@@ -143,8 +143,8 @@ def family_properties(subfamilies: Result, *, parameter: str = "t_peak") -> Char
         for index, colour in enumerate(ordered_colours(len(names))):
             panel.histogram(edges, counts[index], color=colour, label=names[index])
             if (satellites := split.get(f"satellite_{name}_counts")) is not None:
-                dotted = {"linestyle": ":", "linewidth": 1, "name": f"{names[index]}, satellites"}
-                panel.histogram(edges, satellites.values[index] / scale, color=colour, **dotted)
+                shares, of = satellites.values[index] / scale, f"{names[index]}, satellites"
+                panel.histogram(edges, shares, color=colour, linestyle=":", linewidth=1, name=of)
         title = beyond.format(share=1 - float(table.sum()) / total, low=edges[0], high=edges[-1])
         if table.any():
             panel.x.limits = bulk(table, dim)

@@ -30,8 +30,8 @@ class Exhibit:
     """One figure shows all the samples."""
     beside: str | None = None
     """A step whose result is drawn for reference, if the run has it."""
-    unless: str | None = None
-    """A step that gives a better figure of the same thing."""
+    is_fallback: bool = False
+    """It stands in for an earlier figure of its name, if that cannot be drawn."""
 
 
 @dataclass(frozen=True)

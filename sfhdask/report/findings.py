@@ -1,6 +1,6 @@
 """What an astronomer looks for first: the tables and figures with which a report opens."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -42,7 +42,7 @@ _INTENSITIES = Exhibit(
 
 def _or_from_mixtures(exhibit: Exhibit) -> tuple[Exhibit, Exhibit]:
     options = {"step": "predictions"}
-    return exhibit, replace(exhibit, step="predictions", options=options, unless=_ALL)
+    return exhibit, replace(exhibit, step="predictions", options=options, is_fallback=True)
 
 
 TOPICS = {
@@ -89,16 +89,18 @@ TOPICS = {
 }  # fmt: skip
 
 
-def tables(topic: str, samples: Samples) -> Iterator[Table]:
-    """One for each sample, from the first of the topic's steps that was run."""
+def tables(topic: str, samples: Samples) -> list[Table]:
+    """One for each sample, from the first of the topic's steps that has the numbers."""
     steps, tabulate = _TABLES[topic]
     for step in steps:
-        for sample, view in (owners := owners_of(step, samples)).items():
-            table = tabulate(view[step].to_dataset())
-            if table.rows:
-                yield replace(table, title=f"{table.title}, sample {sample}") if sample else table
-        if owners:
-            return
+        found = [
+            replace(table, title=f"{table.title}, sample {sample}") if sample else table
+            for sample, view in owners_of(step, samples).items()
+            if (table := tabulate(view[step].to_dataset())).rows
+        ]
+        if found:
+            return found
+    return []
 
 
 def _histories(statistics: xr.Dataset) -> Table:

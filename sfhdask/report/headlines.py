@@ -145,7 +145,7 @@ def _has_cohns_trees(results: xr.DataTree, description: Mapping[str, Any]) -> bo
     """L-Galaxies histories from trees, to the present. Its own SFH bins are far coarser."""
     if description.get("source_format") not in ("lgalaxies", "millennium"):
         return False
-    time = results["pca"]["time"].to_numpy() if "pca" in results.children else ()
+    time = results["pca"]["time"].to_numpy().tolist() if "pca" in results.children else []
     return len(time) >= 40 and time[-1] > 13
 
 

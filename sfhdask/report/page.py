@@ -57,7 +57,7 @@ def run_page(results: PathLike) -> Page:
     content = opening(opened)
     gallery = Gallery(content["is_mock"])
     for topic, exhibits in findings.TOPICS.items():
-        tables = list(findings.tables(topic, samples))
+        tables = findings.tables(topic, samples)
         gallery.add_run(Section(topic, False, tables), exhibits, samples)
     # A run without any of those has nothing that its other figures could hide.
     is_folded = bool(gallery.sections)

@@ -83,7 +83,7 @@ _BESIDE = "Lines are the model, and points the catalogue."
 _ALL_GALAXIES = (
     Exhibit(
         "ssfr", "model_predictions", plot.ssfr_distributions, "Specific SFRs",
-        f"Of {{total}} that form any stars. {_BESIDE}",
+        f"Of {{total}}. Those with no SFR count in the total, and are not drawn. {_BESIDE}",
     ),
     Exhibit(
         "stellar-to-halo", "model_predictions", plot.stellar_to_halo, "Stellar and halo mass",

@@ -82,6 +82,9 @@ class Gallery:
             self.sections.pop()
 
     def _add(self, exhibit: Exhibit, view: Any, sample: str = "") -> None:
+        name = f"{exhibit.name}.{sample}" if sample else exhibit.name
+        if exhibit.is_fallback and any(shown.name == name for shown in self.figures):
+            return
         options, caption = dict(exhibit.options), exhibit.caption
         if exhibit.beside and exhibit.beside in view.children:
             options["direct"] = view[exhibit.beside]
@@ -94,7 +97,7 @@ class Gallery:
         if isinstance(drawn, str):
             self.left_out[title] = drawn
             return
-        name = f"{exhibit.name}.{sample}" if sample else exhibit.name
+        self.left_out.pop(title, None)  # the figure that this one stands in for
         shown = Shown(len(self.figures) + 1, name, title, caption, exhibit.function.__name__, drawn)
         self.sections[-1].figures.append(shown)
 
@@ -115,5 +118,4 @@ def owners_of(step: str, samples: Samples) -> dict[str, xr.DataTree]:
 def _views(exhibit: Exhibit, samples: Samples) -> Iterator[tuple[str, Any]]:
     """What to draw an exhibit from, with the sample to name."""
     owners = owners_of(exhibit.step, samples)
-    owners = {name: view for name, view in owners.items() if exhibit.unless not in view.children}
     yield from {"": owners}.items() if exhibit.overlays and len(owners) > 1 else owners.items()

@@ -14,6 +14,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from matplotlib.figure import Figure
 
 import sfhdask
@@ -29,6 +30,7 @@ from sfhdask.report.exhibit import Exhibit, as_pdf
 from sfhdask.report.headlines import headlines
 from sfhdask.report.numbers import as_csv
 from sfhdask.report.page import run_page, write_report
+from sfhdask.report.sections import Gallery, Section
 from sfhdask.report.tables import WITHHELD, Table
 from sfhdask.report.templates import as_html
 
@@ -42,9 +44,7 @@ def names_in(page):
 
 
 def names_of(topics):
-    return [
-        exhibit.name for exhibits in topics.values() for exhibit in exhibits if not exhibit.unless
-    ]
+    return [e.name for exhibits in topics.values() for e in exhibits if not e.is_fallback]
 
 
 def text_of(page):
@@ -277,6 +277,20 @@ def test_the_page_follows_the_options_of_each_step(one_volume, strict):
     caveats = sfhdask.open_results(one_volume)["model_predictions"].attrs["caveats"]
     (lines,) = findings.tables(findings.LINES, samples_of(one_volume))
     assert caveats and all(caveat in lines.note for caveat in caveats)
+
+
+def test_the_mixtures_open_the_page_where_only_they_have_densities(results, strict):
+    without_volume = (
+        results["model_predictions"].to_dataset().drop_vars(["whole_density", "intensity"])
+    )
+    view = results.copy()
+    view["model_predictions"] = xr.DataTree(without_volume)
+    samples, gallery = {"default": view}, Gallery(is_mock=True)
+    for topic in findings.POPULATION, findings.LINES:
+        gallery.add_run(Section(topic, False), findings.TOPICS[topic], samples)
+    assert [shown.name for shown in gallery.figures[-2:]] == ["sfr-density", "intensities"]
+    assert all("star-forming" in shown.caption for shown in gallery.figures[-2:])
+    assert not gallery.left_out and "star-forming" in findings.tables(topic, samples)[0].title
 
 
 def test_matplotlib_paints_every_figure_of_the_page(mock_page):
