@@ -11,6 +11,7 @@ import argparse
 import asyncio
 import contextlib
 import io
+import math
 import multiprocessing
 import sys
 import tempfile
@@ -20,6 +21,7 @@ from pathlib import Path
 from unittest import mock
 
 import dask
+import psutil
 from distributed import Client, LocalCluster, Worker
 
 import sfhdask
@@ -126,7 +128,7 @@ def light_workers(count):
         host.start()
         try:
             client.wait_for_workers(count, timeout=600)
-            yield cluster.scheduler
+            yield cluster.scheduler, psutil.Process(host.pid)
         finally:
             host.kill()
             host.join()
@@ -137,14 +139,17 @@ def check(cost, counts):
     with tempfile.TemporaryDirectory() as folder:
         few, many = write_catalogs(folder)
         for count in counts:
-            with light_workers(count) as scheduler:
+            with light_workers(count) as (scheduler, host):
                 run(few, TWO_STEPS, scheduler)  # for the imports
                 *_, short = run(few, TWO_STEPS, scheduler)
+                before = sum(host.cpu_times()[:2])
                 *_, long = run(many, TWO_STEPS, scheduler)
-            waves = -(-MANY // count) + (-FEW // count)
-            foreseen = short + (MANY - FEW) * cost.seconds + waves * CHUNK_SECONDS
-            rows.append([count, f"{short:.1f}", f"{foreseen:.1f}", f"{long:.1f}"])
-    header = [f"{FEW} chunks, s", f"{MANY} chunks, calculated from that", "Measured"]
+                busy = sum(host.cpu_times()[:2]) - before
+            # The workers share one interpreter, so they can go no faster than its CPU time allows.
+            asleep = (math.ceil(MANY / count) - math.ceil(FEW / count)) * CHUNK_SECONDS
+            foreseen = short + (MANY - FEW) * cost.seconds + max(asleep, busy * (1 - FEW / MANY))
+            rows.append([count, *(f"{seconds:.1f}" for seconds in (short, foreseen, long, busy))])
+    header = [f"{FEW} chunks, s", f"{MANY} chunks, calculated", "Measured", "Workers' CPU in that"]
     print_table([f"Light workers, on `{TWO_STEPS}`", *header], rows)
 
 
