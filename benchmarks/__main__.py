@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 NAMES = """lognormal models measures pca analyses mixtures cgpd store ingest sources binary_tables
-    binned_statistics forests text interface large_bin mocks mock_accuracy populate_box whole_box"""
+    binned_statistics forests text interface large_bin scheduling
+    mocks mock_accuracy populate_box whole_box"""
 
 for name in NAMES.split():
     print(f"\n## {name}", flush=True)
