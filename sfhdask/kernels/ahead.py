@@ -21,8 +21,8 @@ def compiling_ahead() -> Iterator[None]:
     if not _uncached():
         yield
         return
-    quiet = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
-    with subprocess.Popen([sys.executable, "-P", "-m", __name__], **quiet) as process:
+    command, nothing = [sys.executable, "-P", "-m", __name__], subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=nothing, stdout=nothing, stderr=nothing) as process:
         try:
             yield
         finally:

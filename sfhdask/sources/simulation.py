@@ -196,6 +196,6 @@ def _read_scale_factors(path: Path) -> list[float]:
 
 def _unknown(what: str, options: str) -> SfhdaskError:
     return SfhdaskError(
-        f"The files do not give {what}. Name their simulation with --simulation "
+        f"The input does not give {what}. Name its simulation with --simulation "
         f"({', '.join(presets())}), or give {options}."
     )
