@@ -15,7 +15,7 @@ from sfhdask.distribution.validation.scores import TRACERS
 REDSHIFTS = 0, 2.07, 3.06
 SEPARATIONS = np.geomspace(0.1, 8, 8) / 0.73
 WAVENUMBERS = np.geomspace(0.1, 2, 7)
-SEEDS = range(6)
+SEEDS = range(10)
 
 
 def correlations(galaxies):

@@ -7,7 +7,7 @@ import sfhdask
 from benchmarks.real_box import sage_box
 from benchmarks.timing import print_table
 
-REDSHIFTS = 0, 2.07, 3.06, 4.179
+REDSHIFTS = 0, 2.07, 3.06, 4.179, 5.289
 HALO_PROPERTIES = (), ("concentration", "spin")
 SEEDS = range(3)
 
@@ -32,7 +32,7 @@ def held_out_auc(galaxies, names):
 
 if __name__ == "__main__":
     rows = []
-    for redshift in REDSHIFTS[:3]:
+    for redshift in REDSHIFTS:
         box = sage_box(redshift)
         scores = [held_out_auc(box, names) for names in HALO_PROPERTIES]
         rows.append([redshift, *errors(sfhdask.CGPD.fit(box), box), *scores])

@@ -95,7 +95,8 @@ USUAL = {
     "pca_bins": {"quantity": "halo_mass"},
     "learning": {"inputs": ["halo_mass"], "n_trees": 2, "training_share": 0.5},
     "mixtures": {"restarts": 1},
-    "satellite_mixtures": {"restarts": 1},
+    # Star-forming satellites are too few here for a second component, which restarts need.
+    "satellite_mixtures": {"restarts": 1, "selection": "star_forming_centrals"},
     "history_mixtures": {"restarts": 1, "selection": "star_forming_centrals"},
     "predictions": {"mass_function": "tinker08"},
     "model": {"max_components": 2},

@@ -12,7 +12,7 @@ from sfhdask.catalog.sample import Sample
 from sfhdask.compute.bins import Bins, count_pairs, log10
 from sfhdask.compute.reduction import Chunk, Reduction, add
 from sfhdask.distribution.binning import HaloBins
-from sfhdask.distribution.joint.schema import CELLS_PER_DEX, HOST_MASS, ROLES
+from sfhdask.distribution.joint.schema import CELLS_PER_DEX, HOST_MASS, ROLES, SSFR_TERMS
 from sfhdask.distribution.mixtures.rows import Fate, Placed, RowRule
 from sfhdask.distribution.properties import Properties
 from sfhdask.kernels.binning import add_powers
@@ -72,7 +72,7 @@ def take_census(columns: dict[str, Any], sample: Sample, rule: RowRule) -> Delay
 
 
 def has_ssfr(properties: Properties) -> bool:
-    return {"stellar_mass", "sfr"} <= set(np.compress(properties.logged, properties.names))
+    return set(SSFR_TERMS) <= set(np.compress(properties.logged, properties.names))
 
 
 def _census(rule: RowRule, chunk: Chunk) -> dict[str, Any]:

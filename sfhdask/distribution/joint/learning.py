@@ -6,15 +6,22 @@ from sfhdask.distribution.gaussians import Gaussians, ratio
 from sfhdask.distribution.mixtures.patterns import fit_patterns
 
 _MASS_RIDGE = 0.005**2  # light halos have a few discrete masses, which would each take a component
+_SHARED_MASS_BLUR, _SHARED_BLUR = 0.05, 0.3  # dex, and standard deviations
 _RARE_ROWS, _POWER = 100, 0.35
 _BALANCING_STEPS = 20
 _LEAST_IN_RANGE = 50
 
 
-def learn(rows: np.ndarray, n_given: int, most: int, seed: int) -> dict[str, np.ndarray]:
+def learn(
+    rows: np.ndarray, n_given: int, most: int, seed: int, *, share_hosts: bool
+) -> dict[str, np.ndarray]:
     """Weights, means, covariances and states. The first ``n_given`` variables are the halo's."""
+    ridge = _MASS_RIDGE * (np.arange(len(rows) - 1) == 0)
+    if share_hosts:
+        # A cluster's many satellites would draw components onto that one host's exact values.
+        ridge[:n_given] = _SHARED_MASS_BLUR**2, *(_SHARED_BLUR * rows[2 : 1 + n_given].std(1)) ** 2
     rows = np.vstack([rows[0] * _emphasis(rows[1]), rows[1:]], dtype=np.float32)
-    fit = fit_patterns(rows, most, seed, _MASS_RIDGE * (np.arange(len(rows) - 1) == 0))
+    fit = fit_patterns(rows, most, seed, ridge)
     given = Gaussians(fit["means"], fit["covariances"]).marginal(list(range(n_given)))
     return fit | {"weights": _balanced(fit["weights"], given, rows[1 : 1 + n_given].T, rows[0])}
 

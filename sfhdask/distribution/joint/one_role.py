@@ -9,7 +9,7 @@ from sfhdask.distribution.joint import occupation
 from sfhdask.distribution.joint.calibration import Fit, Measured, Quenched, calibrate
 from sfhdask.distribution.joint.census import Cells, has_ssfr
 from sfhdask.distribution.joint.learning import learn, ranges
-from sfhdask.distribution.joint.schema import ROLES
+from sfhdask.distribution.joint.schema import ROLES, SSFR_TERMS
 from sfhdask.distribution.joint.training import KEY_ROWS, Kind
 from sfhdask.distribution.mixtures.grouping import Filed
 from sfhdask.distribution.mixtures.rows import RowRule
@@ -58,8 +58,10 @@ def fit_role(
     rows, masses, edges = galaxies[:-KEY_ROWS], Cells(rule.bins).centres, rule.bins.mass_edges
     is_central, n_galaxies = role.index == Kind.CENTRALS, role.sums[:, -1]
     mean = occupation.central_occupancy if is_central else occupation.satellite_occupancy
-    fit = learn(rows, n_given, most, seed) | ranges(rows, n_given, edges)
+    fit = learn(rows, n_given, most, seed, share_hosts=not is_central)
+    fit |= ranges(rows, n_given, edges)
     fit |= {
+        "highest_ssfr": _highest_ssfr(rule, rows, n_given),
         "n_training": np.array(rows.shape[1]),
         "n_galaxies": n_galaxies,
         "occupancy": mean(masses, n_galaxies, role.n_halos),
@@ -77,6 +79,15 @@ def fit_role(
     return {(role.z, role.index): fit}
 
 
+def _highest_ssfr(rule: RowRule, rows: np.ndarray, n_given: int) -> np.ndarray:
+    edges = rule.bins.mass_edges
+    if not has_ssfr(rule.properties):
+        return np.full(len(edges) - 1, np.inf)
+    stars, sfr = (rows[1 + n_given + rule.properties.names.index(n)] for n in SSFR_TERMS)
+    with np.errstate(invalid="ignore"):
+        return ranges(np.vstack([rows[:2], sfr - stars]), 1, edges)["highest"][:, 1]
+
+
 def _measured(rule: RowRule, role: Role, first: int) -> tuple[dict[int, Measured], Quenched | None]:
     """``first`` is the place of the first property among the variables."""
     sums = [Cells(rule.bins).by_bin(values, 0).T for values in (role.sums, role.square_sums)]
@@ -88,7 +99,7 @@ def _measured(rule: RowRule, role: Role, first: int) -> tuple[dict[int, Measured
     if not has_ssfr(rule.properties):
         return measured, None
     limit = np.log10(rule.selection.lowest_ssfr(rule.bins.redshifts[role.z]))
-    pair = (first + rule.properties.names.index(name) for name in ("stellar_mass", "sfr"))
+    pair = (first + rule.properties.names.index(name) for name in SSFR_TERMS)
     return measured, Quenched(role.histograms[-1], float(limit), *pair)
 
 

@@ -26,6 +26,7 @@ def gather(
         "covariances": np.tile(np.eye(size), (count, 1, 1)),
         "states": np.zeros((count, size), np.uint8),
         **dict.fromkeys(["lowest", "highest"], np.zeros((rule.bins.shape[1], size))),
+        "highest_ssfr": np.full(rule.bins.shape[1], np.inf),
         **dict.fromkeys(["occupancy", "excess_pairs", "n_galaxies"], np.zeros(n_cells)),
         "occupancy_terms": np.zeros((n_cells, 1 + len(training.halo_properties))),
         "n_training": np.array(0),

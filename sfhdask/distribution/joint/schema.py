@@ -17,6 +17,7 @@ from sfhdask.variables import Schema, Variable
 
 ROLES = "centrals", "satellites"
 HOST_MASS = "host_halo_mass"
+SSFR_TERMS = "stellar_mass", "sfr"
 DISTANCE, SPEED = ORBIT = "distance_from_host", "speed_in_host"
 """Of a satellite, in comoving Mpc and km/s, each over (host mass / 1e12 Msun)^(1/3)."""
 
@@ -59,6 +60,7 @@ JOINT = Schema(
     ),
     _per_role("lowest", "lowest value in and near the bin", "mass_bin", "variable"),
     _per_role("highest", "highest value in and near the bin", "mass_bin", "variable"),
+    _per_role("highest_ssfr", "highest log10 sSFR in and near the bin", "mass_bin"),
     # Their number
     _per_role("occupancy", "mean number of galaxies in a halo", "mass_cell"),
     _per_role(

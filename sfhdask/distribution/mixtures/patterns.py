@@ -9,7 +9,7 @@ from sfhdask.distribution.mixtures.frame import Frame, Summary
 from sfhdask.distribution.mixtures.search import sample_of
 from sfhdask.distribution.properties import State, patterns
 
-_GROWTH = 0.9  # components, over the square root of the rows
+_GROWTH = 1.5  # components, over the square root of the rows
 _FIRST_ROWS, _FIRST_STEPS, _LAST_STEPS = 2**13, 24, 24
 _TOLERANCE = 1e-3
 _RIDGE = 1e-5  # of each variable's variance

@@ -52,7 +52,7 @@ def populate(
     extrapolate
         Accept halos outside the fitted range, and redshifts in a wide gap.
     clip
-        Keep draws within the range of the real galaxies in hosts of about the same mass.
+        Keep draws, and their sSFR, within the range of the real galaxies in hosts of like mass.
     seed, history_from
         Of the draw; and how a model with history properties makes ``sfr_history``.
     """

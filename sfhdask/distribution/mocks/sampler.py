@@ -12,7 +12,7 @@ from sfhdask.catalog.schema import GALAXY_ID, POPULATION
 from sfhdask.compute.draws import Stream, uniform
 from sfhdask.compute.reduction import Chunk
 from sfhdask.distribution.gaussians import LN10, ZERO
-from sfhdask.distribution.joint.schema import DISTANCE, HOST_MASS, PIVOT
+from sfhdask.distribution.joint.schema import DISTANCE, HOST_MASS, PIVOT, SSFR_TERMS
 from sfhdask.distribution.joint.training import ORBIT_VECTORS, orbit_scale
 from sfhdask.distribution.lines.kinds import Line
 from sfhdask.distribution.mocks.hosts import DrawStatus, Hosts, blocks, is_usable
@@ -202,6 +202,11 @@ class Sampler:
         suits = tables.suit(components, known) if given else np.array(True)
 
         drawn = dict(zip(names, values, strict=True))
+        if self.clip and drawn.keys() >= set(SSFR_TERMS):
+            # A Gaussian's tail passes any real sSFR. Adding stars to those few dwarfs, instead of
+            # lowering their SFR, leaves the totals of both alone.
+            stars, sfr = (drawn[name] for name in SSFR_TERMS)
+            np.fmax(stars, sfr - tables.highest_ssfr[cells], out=stars, where=np.isfinite(stars))
         for name, row in drawn.items():
             if name in self.orbit or self.properties.is_logged(name):
                 np.exp(row * np.float32(LN10), out=row)

@@ -38,6 +38,7 @@ class Tables:
         self._starts = np.append(0, np.cumsum(widths))
         self._is_absent = np.vstack([one.states[:, known] for one in populations]) != State.PRESENT
         self._slopes = np.vstack([(one.shares @ one.slopes)[:, drawn] for one in populations])
+        self.highest_ssfr = np.hstack([one.highest_ssfr for one in populations], dtype=np.float32)
         limits = np.vstack([np.stack([one.low, one.high], 1)[..., drawn] for one in populations])
         self._limits = _as_lanes(limits if clip else 0 * limits + [[-np.inf], [np.inf]])
 

@@ -72,6 +72,8 @@ class Occupants:
     states: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    highest_ssfr: np.ndarray
+    """As log10. It is infinite where it is not known."""
     occupancy: np.ndarray
     occupancy_terms: np.ndarray
     excess_pairs: np.ndarray
@@ -145,6 +147,7 @@ def blend(parts: Sequence[Occupants], weights: np.ndarray) -> Occupants:
         states=joined("states"),
         low=np.where(has_some, [part.low for part in parts], 1e30).min(axis=0),
         high=np.where(has_some, [part.high for part in parts], -1e30).max(axis=0),
+        highest_ssfr=np.max([part.highest_ssfr for part in parts], axis=0),
         occupancy=np.sum(weights * [part.occupancy for part in parts], axis=0),
         occupancy_terms=averaged("occupancy_terms"),
         excess_pairs=averaged("excess_pairs"),

@@ -79,6 +79,7 @@ def _smoothed(components: Components, z: int) -> Occupants:
         states=binned.states[bins, used],
         low=np.where(is_near, low, 1e30).min(axis=1),
         high=np.where(is_near, high, -1e30).max(axis=1),
+        highest_ssfr=np.full(len(masses), np.inf),
         occupancy=reach @ occupancy,
         occupancy_terms=np.zeros((len(masses), 1)),
         excess_pairs=np.zeros(len(masses)),

@@ -47,6 +47,7 @@ def conditioned(
         states=states[:, 1:],
         low=fit["lowest"][bins, 1:],
         high=fit["highest"][bins, 1:],
+        highest_ssfr=fit["highest_ssfr"][bins],
         occupancy=fit["occupancy"],
         occupancy_terms=fit["occupancy_terms"],
         excess_pairs=fit["excess_pairs"],

@@ -20,6 +20,7 @@ from sfhdask.distribution.model.components import Components
 from sfhdask.distribution.model.quenching import SSFR_EDGES
 
 VALUE_BINS = 48
+_MOST_DECADES = 11.4
 LUMINOSITY_EDGES = np.linspace(-1, 12, 53)
 STELLAR_MASS_EDGES = np.linspace(6, 12.5, 27)
 
@@ -31,11 +32,16 @@ Sums = dict[str, np.ndarray]
 
 
 def value_edges(components: Components) -> np.ndarray:
-    """For each property, round and even bins that cover the fitted galaxies."""
+    """For each property, round and even bins that cover the fitted galaxies.
+
+    Logarithms get bins of 0.25 dex at most, which leaves out values far below all the others.
+    """
     widths = np.outer(10.0 ** np.arange(-6, 39), [1, 2.5, 5]).ravel()
     edges = []
     for name in components.properties.names:
         low, high = components.span(name)
+        if components.properties.is_logged(name):
+            low = max(low, high - _MOST_DECADES)
         width = widths[
             np.searchsorted(widths, max(high - low, 1e-6 * abs(high)) / (VALUE_BINS - 2))
         ]
@@ -139,8 +145,8 @@ class Measurement:
         values = [rule.properties.fitted(name, v) for name, v in rows.columns.items()]
         has = np.isfinite(values)
         cells = [
-            np.where(is_there, Bins(edges[0], edges[-1], edges[1] - edges[0]).index(v), -1)
-            for v, is_there, edges in zip(values, has, self.edges, strict=True)
+            np.where(is_there & (v >= e[0]), Bins(e[0], e[-1], e[1] - e[0]).index(v), -1)
+            for v, is_there, e in zip(values, has, self.edges, strict=True)
         ]
         pairs = ((cells[0] + 1) * (VALUE_BINS + 1) + cell + 1 for cell in cells)
         joint = np.array([np.bincount(p, rows.scaled, (VALUE_BINS + 1) ** 2) for p in pairs])

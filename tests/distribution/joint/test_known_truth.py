@@ -135,6 +135,15 @@ def test_lines_have_their_scatter_and_mean(truth, fitted):
     assert luminosity.sum() / SIDE**3 == pytest.approx(density, rel=0.06)
 
 
+def test_no_drawn_ssfr_passes_the_highest_real_one(truth, fitted):
+    halos = halos_of(11.1, 100_000, age=-2.0)
+    real, clipped, free = (
+        (galaxies["sfr"] / galaxies["stellar_mass"]).max()
+        for galaxies in (truth, fitted.populate(halos), fitted.populate(halos, clip=False))
+    )
+    assert clipped <= 1.0001 * real < free
+
+
 def test_closed_forms_agree_with_draws(truth, fitted):
     mock = xr.concat([fitted.populate(truth, seed=seed) for seed in range(8)], "galaxy")
     stars, edges = np.log10(mock["stellar_mass"].values), [8, 9, 10, 11]

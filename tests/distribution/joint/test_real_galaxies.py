@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial import KDTree
 
 import sfhdask
 from sfhdask import CGPD
@@ -55,6 +56,20 @@ def test_every_cluster_gets_its_galaxies(box, whole):
         assert np.mean(drawn) == pytest.approx(real.item(), rel=0 if name == "is_central" else 0.08)
     drawn = np.mean([totals(mock, whole.properties) for mock in mocks], axis=0)
     assert_allclose(drawn, totals(now, whole.properties), rtol=0.025)
+
+
+def test_massive_galaxies_cluster_as_the_real_ones(box):
+    """They do not if components settle on the halo properties of single clusters."""
+    now = sfhdask.add_halo_properties(by_redshift(box)[0], ["concentration", "environment"])
+    model = CGPD.fit(now, halo_properties=["concentration", "environment"])
+
+    def pairs(galaxies):
+        places = np.column_stack([galaxies[f"position_{x}"] for x in "xyz"]).astype(float)
+        tree = KDTree(places[galaxies["stellar_mass"].values > 1e10] % SIDE, boxsize=SIDE)
+        return tree.count_neighbors(tree, [0.14, 1, 3, 11], cumulative=False)[1:] / tree.n**2
+
+    drawn = np.mean([pairs(model.populate(now, seed=seed)) for seed in range(10)], axis=0)
+    assert_allclose(drawn, pairs(now), rtol=0.1)
 
 
 def test_a_snapshot_that_was_left_out(real_data, tmp_path, whole):

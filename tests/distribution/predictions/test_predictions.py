@@ -119,3 +119,12 @@ def test_the_step_stores_its_predictions(mock_store, tmp_path, monkeypatch):
     density = CGPD(results["mixtures"]).cosmic_density("sfr")
     assert_allclose(stored["whole_density"].sel(property="sfr")[0], density)
     assert abs(stored["whole_density_error"]).max() < 0.1
+
+
+def test_a_tiny_value_does_not_widen_the_bins(galaxies):
+    galaxies = galaxies.isel(galaxy=slice(2000)).copy(deep=True)
+    galaxies["h2_mass"][0] = 1e-30
+    mixtures = sfhdask.fit_mixtures(galaxies, properties=["stellar_mass", "h2_mass"])
+    found = predict(CGPD(mixtures), galaxies, lines=[]).sel(property="h2_mass")
+    assert_allclose(np.diff(found["value"]), 0.25)
+    assert found["n_rows"].sum() == mixtures["n_rows"].sum() - 1
