@@ -23,7 +23,7 @@ class Packer:
         self._pickled: dict[int, tuple[Any, bytes]] = {}
 
     def __call__(self, function: functools.partial[Any]) -> Callable[..., Any]:
-        file, shared = io.BytesIO(), []
+        file, shared = io.BytesIO(), list[bytes]()
         _Pickler(file, self._pickled, shared).dump((function.func, function.args))
         return functools.partial(_call, file.getvalue(), shared)
 
