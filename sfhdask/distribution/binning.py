@@ -144,7 +144,7 @@ def _survey(slices: np.ndarray | None, chunk: Chunk) -> _Survey:
         seen = {int(i): (counts[i], sums[i]) for i in np.flatnonzero(counts)}
     mass = np.asarray(chunk.get("host_halo_mass", []), np.float32)
     mass = mass[(mass >= 10.0 ** _MASS_LIMITS[0]) & (mass < 10.0 ** _MASS_LIMITS[1])]
-    return seen, mass.min(initial=np.inf), mass.max(initial=0)
+    return seen, float(mass.min(initial=np.inf)), float(mass.max(initial=0))
 
 
 def _merge_surveys(first: _Survey, second: _Survey) -> _Survey:
