@@ -5,7 +5,7 @@ import sys
 
 NAMES = """lognormal models measures pca analyses mixtures cgpd store ingest sources binary_tables
     binned_statistics forests text interface large_bin scheduling
-    mocks mock_accuracy populate_box whole_box"""
+    mocks mock_accuracy model_accuracy populate_box whole_box"""
 
 for name in NAMES.split():
     print(f"\n## {name}", flush=True)
