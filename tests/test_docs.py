@@ -41,7 +41,7 @@ def test_the_examples_run(page, prepared, tmp_path, monkeypatch, request):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     if page.stem in USES_REAL_DATA:
         for folder in request.getfixturevalue("real_data").iterdir():
-            if folder.name in read(page):
+            if folder.is_dir() and folder.name in read(page):
                 shutil.copytree(folder, folder.name)  # so that no example can write to the original
     plt.switch_backend("agg")
     names = {}
