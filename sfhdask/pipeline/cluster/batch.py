@@ -72,7 +72,7 @@ def _job_options(settings: ClusterSettings, keys: Path) -> dict[str, Any]:
     environment = ONE_THREAD | {
         "DASK_" + option.upper().replace(".", "__"): str(value)
         for option, value in dask_config(settings).items()
-        if option.startswith("distributed.worker.")
+        if option.startswith(("distributed.worker.", "distributed.nanny."))
     }
     # Paths go into the script's body, where they can be quoted, and never into its directives.
     prologue = [

@@ -14,6 +14,7 @@ from sfhdask.options import validated
 from sfhdask.pipeline.cluster.dashboard import announce, guarding, secret_link
 from sfhdask.pipeline.cluster.local import local_cluster
 from sfhdask.pipeline.cluster.settings import ClusterSettings
+from sfhdask.pipeline.cluster.tls import isolate_connections
 from sfhdask.pipeline.cluster.workers import WorkerSetup, dask_config
 from sfhdask.pipeline.job_file import read_job_file
 from sfhdask.store.location import PathLike, locate
@@ -86,6 +87,7 @@ def _show_dashboard(client: Client, settings: ClusterSettings) -> None:
 
 
 def connect(settings: ClusterSettings, *, dashboard: bool = True) -> Client:
+    isolate_connections()
     with contextlib.ExitStack() as cleanup:
         if settings.scheduler:
             client = _join(settings.scheduler)

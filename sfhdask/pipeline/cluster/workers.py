@@ -9,6 +9,7 @@ from typing import Any
 import dask
 from distributed import WorkerPlugin
 
+from sfhdask.pipeline.cluster import tls
 from sfhdask.pipeline.cluster.settings import LOOPBACK, ClusterSettings
 from sfhdask.pipeline.cluster.threads import tuned_for_kernels
 
@@ -22,7 +23,9 @@ def log_level() -> int:
 
 def dask_config(settings: ClusterSettings, *, dashboard: bool = True) -> dict[str, Any]:
     routes = dask.config.get("distributed.scheduler.http.routes") if dashboard else []
+    preloads = "distributed.worker.preload", "distributed.nanny.preload"
     return {
+        **{option: [tls.__name__, *dask.config.get(option)] for option in preloads},
         "distributed.worker.http.routes": [],  # Dask always opens the port, so it serves nothing
         "distributed.worker.memory.pause": False,  # with nothing to spill, it would never wake
         "distributed.worker.profile.enabled": settings.performance_report,
