@@ -8,6 +8,7 @@ import contextlib
 import json
 import math
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import google_crc32c
@@ -15,10 +16,11 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from sfhdask.errors import DamagedStoreError
-from sfhdask.store.location import filesystem
+from sfhdask.store.location import filesystem, is_local
 
 Columns = dict[str, Any]
 
+_BUFFER = 4096
 _BLOCK = 2**16  # bytes
 _CHECKSUM = np.dtype("<u4")
 _LONGEST_HEADER = 2**24
@@ -73,7 +75,8 @@ def is_intact(url: str, size: int) -> bool:
 def _opened(url: str) -> Iterator[BinaryIO]:
     fs, path = filesystem(url)
     try:
-        with fs.open(path, "rb") as file:
+        # Reads are short and far apart, and each would fill Python's usual buffer of 128 kiB.
+        with Path(path).open("rb", _BUFFER) if is_local(url) else fs.open(path, "rb") as file:
             yield file
     except FileNotFoundError, ValueError:
         raise DamagedStoreError(

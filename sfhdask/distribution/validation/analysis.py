@@ -30,7 +30,7 @@ from sfhdask.errors import TooFewGalaxiesError
 from sfhdask.options import Option
 from sfhdask.store.location import PathLike
 from sfhdask.store.pieces import Columns
-from sfhdask.store.scratch import select
+from sfhdask.store.scratch import select, working_folder
 from sfhdask.variables import GALAXY
 
 _USUAL_SNAPSHOTS = 3
@@ -92,7 +92,7 @@ def validate_model(
 
     description = Description.from_attrs(galaxies.attrs)
     trial = functools.partial(
-        _trial, description, properties, definitions, options | {"seed": seed}
+        _trial, description, properties, definitions, options | {"seed": seed}, scratch
     )
     found = yield from together({z: trial(z, *parts) for z, parts in snapshots.items()})
     first = next(iter(found.values()))
@@ -159,6 +159,7 @@ def _trial(
     properties: Properties,
     definitions: dict[str, str],
     options: dict[str, Any],
+    scratch: PathLike | None,
     redshift: float,
     split: Split,
     fitted: Part,
@@ -166,7 +167,9 @@ def _trial(
 ) -> Passes[dict[str, Any]]:
     training = _as_dataset(fitted.everyone, description, definitions)
     sample = None if fitted.in_sample.all() else fitted.in_sample
-    model = CGPD((yield from fit_joint.passes(training, sample=sample, **options)))
+    with working_folder(scratch, f"validation-{redshift}") as folder:
+        fit = fit_joint.passes(training, sample=sample, scratch=folder.url, **options)
+        model = CGPD((yield from fit))
 
     # Galaxies of halos that cannot be populated still count against both mocks.
     hosts, usable = held_out.hosts, _usable(held_out.hosts, definitions)
