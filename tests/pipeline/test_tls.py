@@ -38,5 +38,8 @@ def test_workers_and_their_nannies_are_protected_too():
         return ssl.SSLContext.sslsocket_class.__module__
 
     with sfhdask.start_cluster(1, processes=True, dashboard_port=0) as client:
-        found = [*client.run(socket_module).values(), *client.run(socket_module, nanny=True).values()]
+        found = [
+            *client.run(socket_module).values(),
+            *client.run(socket_module, nanny=True).values(),
+        ]
     assert found == [isolate_connections.__module__] * 2

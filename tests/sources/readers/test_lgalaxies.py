@@ -236,7 +236,7 @@ def test_bad_files_are_refused(refused, default_layouts, tmp_path):
         refused("has records of .* bytes, but .*`layout`", "lgalaxies", copy, **PLANCK)
         refused("duplicate", "lgalaxies", [copy, original], layout=layout, **PLANCK)
         refused("not those of Millennium", "lgalaxies", original, simulation="Millennium")
-        refused("do not give .* `simulation`", "lgalaxies", original)
+        refused("does not give .* `simulation`", "lgalaxies", original)
         refused(
             "no column 'Vmx'. Did you mean 'Vmax'", "lgalaxies", original, columns=["Vmx"], **PLANCK
         )

@@ -176,7 +176,7 @@ def test_a_group_catalogue_gives_trees_their_flags_and_volume(ingest, refused, r
 
 def test_bad_tree_files_are_refused(refused, run):
     path = run[0] / TREES / "tree_extended.1.hdf5"
-    refused("do not give h", "tng", path.parent)
+    refused("does not give h", "tng", path.parent)
     with h5py.File(path, "r+") as file:
         file["DescendantID"][np.argmax(file["SnapNum"][:] == 99) + 5] = 12345
     refused("tree_extended.1.hdf5 has a broken tree link", "tng", path.parent, **TNG)

@@ -61,7 +61,7 @@ def test_original_illustris_headers_state_no_cosmology(ingest, refused, tmp_path
     subhalos, groups = mock.mock_groups(20)
     folder = mock.write_tng_groups(tmp_path, 99, subhalos, groups, 2)
     edit_headers(folder, drop=["HubbleParam", "Omega0"])
-    refused("do not give h", "tng", folder)
+    refused("does not give h", "tng", folder)
     [given] = ingest("tng", folder, simulation="Illustris-1", keep_flagged=True).values()
     np.testing.assert_allclose(
         given.stellar_mass, subhalos["SubhaloMassType"][:, 4] * 1e10 / 0.704, rtol=1e-6
