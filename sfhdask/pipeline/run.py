@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import xarray as xr
+from threadpoolctl import threadpool_limits
 
 from sfhdask.catalog.schema import History
 from sfhdask.catalog.store import check_holds_nothing_real
@@ -141,6 +142,8 @@ def _cluster(job: Job, client: Any, is_long: bool) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if settings.performance_report:
             holds_ours(page, _OUR_PERFORMANCE_REPORT)
+        # The client computes too, and BLAS rounds in another way on several threads.
+        stack.enter_context(threadpool_limits(1))
         if client is None:
             stack.enter_context(working_on(settings, is_long=is_long))
         if settings.performance_report:
