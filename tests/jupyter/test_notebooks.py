@@ -111,7 +111,7 @@ def rounds(path, newcomer, catalogs):
         if "".join(cell["source"]) != STATE:
             own.outputs += cell["outputs"]
         elif cell["outputs"]:
-            own.state = json.loads("".join(cell["outputs"][-1]["text"]))
+            own.state = json.loads(Round(cell["outputs"]).lines("stdout")[-1])
     return found
 
 
