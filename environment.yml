@@ -7,7 +7,7 @@ dependencies:
   - python>=3.14
   - astropy-base>=7.2
   - bokeh>=3.10
-  - cloudpickle>=3.1
+  - cloudpickle>=3.1.2
   - contourpy>=1.4
   - cryptography>=50
   - dask>=2026.1
