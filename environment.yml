@@ -6,11 +6,11 @@ channels:
 dependencies:
   - python>=3.14
   - astropy-base>=7.2
-  - bokeh>=3.10
+  - bokeh>=3.8
   - cloudpickle>=3.1.2
   - contourpy>=1.4
   - cryptography>=50
-  - dask>=2026.1
+  - dask>=2026.1.1
   - dask-jobqueue>=0.9
   - fsspec>=2026.9
   - google-crc32c>=1.8
@@ -22,6 +22,7 @@ dependencies:
   - numba>=0.65
   - numcodecs>=0.16.5
   - numpy>=2.4
+  - packaging>=25
   - pandas>=3.0
   - pillow>=12.3
   - platformdirs>=4.13

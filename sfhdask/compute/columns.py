@@ -8,8 +8,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
 
-from sfhdask.compute.nodes import Task, TaskRef
 from sfhdask.variables import GALAXY, Schema
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
 
 from sfhdask.compute.columns import pick_column
-from sfhdask.compute.nodes import Task, TaskRef
 from sfhdask.compute.reduction import Chunk
 from sfhdask.variables import Schema
 

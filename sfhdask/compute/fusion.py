@@ -18,9 +18,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 import dask.core
+from dask.task_spec import GraphNode, Task, TaskRef
 from dask.typing import Key
 
-from sfhdask.compute.nodes import GraphNode, Task, TaskRef
 from sfhdask.compute.packing import Packer
 
 Graph = Mapping[Key, Any]

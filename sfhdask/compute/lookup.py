@@ -13,10 +13,10 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import List, Task, TaskRef
 
 from sfhdask.compute.bins import rows_by_bin
 from sfhdask.compute.columns import pick_column
-from sfhdask.compute.nodes import List, Task, TaskRef
 from sfhdask.compute.passes import Passes
 from sfhdask.compute.reduction import Chunk, Reduction, add, chunk_lengths, galaxies_first
 

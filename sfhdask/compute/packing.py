@@ -11,8 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
-
-from sfhdask.compute.nodes import GraphNode
+from dask.task_spec import GraphNode
 
 
 class Packer:

@@ -19,11 +19,11 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 from dask.system import CPU_COUNT
+from dask.task_spec import List, Task, TaskRef
 from dask.utils import ensure_dict
 
 from sfhdask.compute.fusion import fuse_chunks, label
 from sfhdask.compute.interrupts import interruptible
-from sfhdask.compute.nodes import List, Task, TaskRef
 from sfhdask.compute.progress import current_client, showing_progress
 from sfhdask.errors import SfhdaskError
 from sfhdask.options import checking_options

@@ -12,9 +12,9 @@ import numpy as np
 import xarray as xr
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, List, Task, TaskRef
 
 from sfhdask.compute.fusion import chunk_key, merge_key
-from sfhdask.compute.nodes import DataNode, List, Task, TaskRef
 from sfhdask.errors import SfhdaskError
 
 CHUNK_ROWS = 2**18

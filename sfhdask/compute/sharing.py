@@ -12,8 +12,7 @@ import dask
 import dask.array as da
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
-
-from sfhdask.compute.nodes import Alias
+from dask.task_spec import Alias
 
 
 class SharedReads:

@@ -172,6 +172,13 @@ def test_later_jobs_that_vanish_end_the_work(vanishing_jobs, monkeypatch):
         compute(dask.delayed(abs)(-1))
 
 
+def test_a_dask_that_is_too_old_for_its_bokeh_is_refused(monkeypatch):
+    releases = {"distributed": "2026.7.1", "bokeh": "3.10.0"}
+    monkeypatch.setattr("sfhdask.pipeline.cluster.dashboard.version", releases.get)
+    with pytest.raises(SfhdaskError, match="Upgrade Dask"):
+        sfhdask.start_cluster(1)
+
+
 def test_starting_looks_for_no_outside_address():
     subprocess.run([sys.executable, "-c", LOOPBACK_ONLY], check=True)
 

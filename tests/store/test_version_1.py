@@ -40,6 +40,7 @@ sfhdask.ingest("table", "t.csv", out="table.zarr", catalog_units=True)
 
 @pytest.fixture(scope="module")
 def old(tmp_path_factory):
+    pytest.importorskip("dask", "2026.3")  # as that commit's code needs
     folder = tmp_path_factory.mktemp("version-1")
     archive = subprocess.run(
         ["git", "archive", "5c079d5", "sfhdask"], cwd=Path(__file__).parents[2], capture_output=True

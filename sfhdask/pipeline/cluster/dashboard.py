@@ -7,17 +7,20 @@ its site map give that prefix away, and the pages' links then break behind Jupyt
 import html
 import secrets
 import socket
+from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlsplit
 
 import dask
 import psutil
 from distributed import Client
+from packaging.version import Version
 from rich.console import Console
 from tornado.httputil import HTTPServerRequest
 from tornado.routing import Router
 from tornado.web import Application, RedirectHandler
 
+from sfhdask.errors import SfhdaskError
 from sfhdask.pipeline.cluster.jupyter import LINK, dashboard_template
 from sfhdask.pipeline.cluster.settings import LOOPBACK
 
@@ -48,6 +51,12 @@ def dask_setup(scheduler: Any) -> None:
 
 def guarding() -> dict[str, Any]:
     """The Dask option with which to start a scheduler."""
+    dask_release, bokeh_release = Version(version("distributed")), Version(version("bokeh"))
+    if dask_release < Version("2026.8") and bokeh_release >= Version("3.10"):
+        raise SfhdaskError(
+            f"Dask {dask_release} cannot stop a cluster whose dashboard is of Bokeh "
+            f'{bokeh_release}. Upgrade Dask, or run: pip install "bokeh<3.9"'
+        )
     return {_PRELOAD: [__name__, *dask.config.get(_PRELOAD)]}
 
 
