@@ -67,7 +67,8 @@ def unrolled[Function: Callable[..., Any]](function: Function) -> Function:
 class kernel:  # lower case because it is used as a decorator
     """A serial Numba function that releases the GIL, typed by its annotations.
 
-    A kernel may be a closure over integers, to unroll loops of a length known in advance.
+    A kernel may be a closure over integers, to unroll loops of a length known in advance. Such
+    a one cannot be pickled, so a task asks for it where it runs.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -77,6 +78,10 @@ class kernel:  # lower case because it is used as a decorator
 
     def __call__(self, *args: Any) -> Any:
         return (self._compiled or self.load())(*args)
+
+    def __reduce__(self) -> str:
+        """By name. A copy would have no source file to find its cache by, and compile each time."""
+        return self._function.__qualname__
 
     @property
     def is_cached(self) -> bool:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 
+import cloudpickle
 import numpy as np
 import psutil
 import pytest
@@ -11,6 +12,7 @@ from scipy import stats
 
 from sfhdask.kernels.ahead import compiling_ahead
 from sfhdask.kernels.compiler import Float32_1D, OutFloat32_2D, kernel
+from sfhdask.kernels.counting import sort_into_bins
 from sfhdask.kernels.simd import LANES, load, store
 from sfhdask.kernels.simd_math import exp, exp2, log, normal
 
@@ -86,3 +88,7 @@ def test_another_process_fills_the_cache_and_ends_with_the_block(tmp_path, monke
             assert process.status() != psutil.STATUS_ZOMBIE
             time.sleep(0.1)
     assert not process.is_running()
+
+
+def test_a_kernel_reaches_a_worker_by_name():
+    assert cloudpickle.loads(cloudpickle.dumps(sort_into_bins)) is sort_into_bins
