@@ -73,7 +73,11 @@ class Chunk(dict[str, np.ndarray]):
         )
 
     def take(self, positions: np.ndarray) -> Chunk:
-        columns = {name: values.take(positions, axis=0) for name, values in self.items()}
+        # take is faster, but would first copy the whole of a column that is broadcast or strided.
+        columns = {
+            name: values.take(positions, axis=0) if values.flags.contiguous else values[positions]
+            for name, values in self.items()
+        }
         return Chunk(columns, self.rows[positions], self.weights_at(positions))
 
     def count(self, mask: np.ndarray) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
+import pandas as pd
 
 from sfhdask.catalog.halo_properties import as_feature
 from sfhdask.compute.bins import log10, rows_by_bin
@@ -42,7 +43,7 @@ def blocks(
     if len(rows) and redshift.min() == redshift.max():  # most chunks hold one snapshot
         redshift = redshift[:1]
     steps = np.rint(snapshots.place(redshift, None if extrapolate else REMEDY) * STEPS)
-    places, numbers = np.unique(steps / STEPS, return_inverse=True)
+    numbers, places = pd.factorize(steps / STEPS, sort=True)
     groups = [rows[own] for own in rows_by_bin(numbers, len(places))] if len(places) > 1 else [rows]
     for place, group in zip(places.tolist(), groups, strict=False):
         for start in range(0, len(group), _BLOCK):
