@@ -126,7 +126,7 @@ def _population(predictions: xr.Dataset) -> Table:
                 _logarithm(own.sel(property=name), "whole_density") for own in each.values()
             ]
     quenched = (_direct(own, "overall_quenched_fraction") for own in each.values())
-    rows[f"Quenched fraction of {total['population'].item()}"] = [
+    rows[f"Quenched fraction of {total['population'].item()} that have stars"] = [
         cell(q, "x", ".1%") for q in quenched
     ]
     return Table.of("All galaxies, measured from the catalogue", each, rows, _weights(predictions))
