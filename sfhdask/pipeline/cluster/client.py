@@ -11,7 +11,7 @@ from distributed import Client
 from sfhdask.compute.progress import current_client
 from sfhdask.errors import SfhdaskError
 from sfhdask.options import validated
-from sfhdask.pipeline.cluster.dashboard import announce, guarding, secret_link
+from sfhdask.pipeline.cluster.dashboard import announce, check_bokeh, guarding, secret_link
 from sfhdask.pipeline.cluster.local import local_cluster
 from sfhdask.pipeline.cluster.settings import ClusterSettings
 from sfhdask.pipeline.cluster.tls import isolate_connections
@@ -94,6 +94,7 @@ def connect(settings: ClusterSettings, *, dashboard: bool = True) -> Client:
             if dashboard:
                 _show_dashboard(client, settings)
             return client
+        check_bokeh()
         cleanup.enter_context(dask.config.set(dask_config(settings, dashboard=dashboard)))
         with warnings.catch_warnings(), dask.config.set(guarding()):
             warnings.filterwarnings("ignore", "Port .* is already in use")  # it takes another

@@ -49,14 +49,18 @@ def dask_setup(scheduler: Any) -> None:
     scheduler.http_server.request_callback = _Gate(scheduler.http_application)
 
 
-def guarding() -> dict[str, Any]:
-    """The Dask option with which to start a scheduler."""
+def check_bokeh() -> None:
+    """Refuse a pair of releases whose scheduler would keep its ports open, or hang."""
     dask_release, bokeh_release = Version(version("distributed")), Version(version("bokeh"))
     if dask_release < Version("2026.8") and bokeh_release >= Version("3.10"):
         raise SfhdaskError(
             f"Dask {dask_release} cannot stop a cluster whose dashboard is of Bokeh "
             f'{bokeh_release}. Upgrade Dask, or run: pip install "bokeh<3.9"'
         )
+
+
+def guarding() -> dict[str, Any]:
+    """The Dask option with which to start a scheduler."""
     return {_PRELOAD: [__name__, *dask.config.get(_PRELOAD)]}
 
 
