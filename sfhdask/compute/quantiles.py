@@ -188,7 +188,7 @@ class Windows:
         return Counts(levels, by_block, extremes)
 
 
-class Search:
+class QuantileSearch:
     """The quantiles of one variable. ``windows`` is where to count next, or None at the end."""
 
     errors: np.ndarray

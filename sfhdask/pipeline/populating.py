@@ -89,7 +89,8 @@ def populate(
         "halos": digest(_fingerprints(locate(halos))),
         "lines": digest([repr(line) for line in relations]),
     }
-    names = ["population", *["histories"] * ("time" in model.populations[0].variables)]
+    has_histories = "time" in model.populations[0].variables
+    names = ["population", "histories"] if has_histories else ["population"]
     with claim(out, "catalog", dict.fromkeys(names, recipe), overwrite=overwrite) as output:
         snapshot = (
             None if redshift is None else nearest_snapshot(finish(count_rows(source)), redshift)

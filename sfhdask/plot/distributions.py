@@ -115,7 +115,8 @@ def _beyond(counted: Counted, dim: str, words: str) -> str:
     """The share of the galaxies that ``without_late`` leaves out."""
     shares = [1 - without_late(c).values.sum() / (c.values.sum() or 1) for c in counted.values()]
     end = min(_end(counts, dim) for counts in counted.values())
-    return f"{'up to ' * (len(shares) > 1)}{max(0, *shares):.1%} {words} {end:.3g} Gyr"
+    bound = "up to " if len(shares) > 1 else ""
+    return f"{bound}{max(0, *shares):.1%} {words} {end:.3g} Gyr"
 
 
 def _end(counts: xr.DataArray, dim: str) -> float:

@@ -13,7 +13,7 @@ from sfhdask.plot.side_by_side import by_redshift
 from sfhdask.plot.sources import nearest
 from sfhdask.report.exhibit import Exhibit
 from sfhdask.report.sections import Samples, owners_of
-from sfhdask.report.tables import Table, cell
+from sfhdask.report.tables import NumberTable, cell
 
 HISTORIES, POPULATION = "Star formation histories", "The galaxy population"
 LINES, VALIDATION = "Line intensities", "The model on held-out galaxies"
@@ -89,7 +89,7 @@ TOPICS = {
 }  # fmt: skip
 
 
-def tables(topic: str, samples: Samples) -> list[Table]:
+def tables(topic: str, samples: Samples) -> list[NumberTable]:
     """One for each sample, from the first of the topic's steps that has the numbers."""
     steps, tabulate = _TABLES[topic]
     for step in steps:
@@ -103,7 +103,7 @@ def tables(topic: str, samples: Samples) -> list[Table]:
     return []
 
 
-def _histories(statistics: xr.Dataset) -> Table:
+def _histories(statistics: xr.Dataset) -> NumberTable:
     each = [statistics.isel(population=i) for i in range(statistics.sizes["population"])]
     rows = {
         "Galaxies": [f"{int(own['n_measured']):,}" for own in each],
@@ -112,10 +112,10 @@ def _histories(statistics: xr.Dataset) -> Table:
     }
     history, end = statistics.attrs["history"], float(statistics["time"][-1])
     title = f"At a cosmic time of {end:.3g} Gyr: {statistics.attrs['selection']}"
-    return Table.of(title, statistics["population"].values, rows, _HISTORY_NOTES[history])
+    return NumberTable.of(title, statistics["population"].values, rows, _HISTORY_NOTES[history])
 
 
-def _population(predictions: xr.Dataset) -> Table:
+def _population(predictions: xr.Dataset) -> NumberTable:
     total, each = _at_redshifts(predictions)
     rows = {}
     for name, title in ("stellar_mass", "stellar mass density"), ("sfr", "cosmic SFR density"):
@@ -129,10 +129,12 @@ def _population(predictions: xr.Dataset) -> Table:
     rows[f"Quenched fraction of {total['population'].item()} that have stars"] = [
         cell(q, "x", ".1%") for q in quenched
     ]
-    return Table.of("All galaxies, measured from the catalogue", each, rows, _weights(predictions))
+    return NumberTable.of(
+        "All galaxies, measured from the catalogue", each, rows, _weights(predictions)
+    )
 
 
-def _lines(predictions: xr.Dataset) -> Table:
+def _lines(predictions: xr.Dataset) -> NumberTable:
     total, each = _at_redshifts(predictions)
     rows = {
         labels.line(line): [_logarithm(own.sel(line=line), "intensity") for own in each.values()]
@@ -142,14 +144,14 @@ def _lines(predictions: xr.Dataset) -> Table:
     references = zip(rows, total["line_reference"].values if rows else (), strict=True)
     notes = [f"{line} follows {reference}." for line, reference in references]
     notes += [*predictions.attrs.get("caveats", ()), _weights(predictions)]
-    return Table.of(title, each, rows, " ".join(notes))
+    return NumberTable.of(title, each, rows, " ".join(notes))
 
 
 def _weights(predictions: xr.Dataset) -> str:
     return "" if predictions.attrs["mass_function"] == "catalog" else _REWEIGHTED
 
 
-def _validation(validation: xr.Dataset) -> Table:
+def _validation(validation: xr.Dataset) -> NumberTable:
     snapshot = nearest(validation, "redshift", 0)
     each = [snapshot.isel(method=index) for index in range(snapshot.sizes["method"])]
     rows = {"AUC": [cell(own, "auc") for own in each]}
@@ -170,7 +172,9 @@ def _validation(validation: xr.Dataset) -> Table:
         "An error is the drawn total over the true one, less 1. For the quenched fraction it is "
         "the drawn less the true."
     )
-    return Table.of(f"{count:,} held-out galaxies at {z}", snapshot["method"].values, rows, note)
+    return NumberTable.of(
+        f"{count:,} held-out galaxies at {z}", snapshot["method"].values, rows, note
+    )
 
 
 def _at_redshifts(predictions: xr.Dataset) -> tuple[xr.Dataset, dict[str, xr.Dataset]]:
@@ -192,7 +196,7 @@ def _logarithm(result: xr.Dataset, name: str) -> str:
     return cell(found.assign(x=log10(found["x"])), "x") if found else ""
 
 
-_TABLES: dict[str, tuple[tuple[str, ...], Callable[[xr.Dataset], Table]]] = {
+_TABLES: dict[str, tuple[tuple[str, ...], Callable[[xr.Dataset], NumberTable]]] = {
     HISTORIES: (("statistics",), _histories),
     POPULATION: ((_ALL, "predictions"), _population),
     LINES: ((_ALL, "predictions"), _lines),

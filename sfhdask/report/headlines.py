@@ -9,7 +9,7 @@ import xarray as xr
 
 from sfhdask.plot import labels
 from sfhdask.report.sections import Samples, owners_of
-from sfhdask.report.tables import WITHHELD, Table, cell
+from sfhdask.report.tables import WITHHELD, NumberTable, cell
 
 _FULL_BIN = 200  # galaxies
 
@@ -110,7 +110,7 @@ _ZHANG = (
 )
 
 
-def headlines(samples: Samples) -> list[Table]:
+def headlines(samples: Samples) -> list[NumberTable]:
     title, first = "Star formation histories", next(iter(samples.values()))
     description, beside = first.attrs["descriptions"].get("histories", {}), list[str]()
     if _has_cohns_trees(first, description):
@@ -128,12 +128,12 @@ def headlines(samples: Samples) -> list[Table]:
 
 def _table(
     title: str, rows: tuple[Row, ...], columns: Samples, note: str = "", paper: str = ""
-) -> Table:
+) -> NumberTable:
     cells = {
         name: [number(v[step].to_dataset()) if step in v.children else "" for v in columns.values()]
         for name, step, number, _ in rows
     }
-    table = Table.of(title, columns, cells, note)
+    table = NumberTable.of(title, columns, cells, note)
     if not paper:
         return table
     published = {name: value for name, _, _, value in rows}

@@ -21,8 +21,9 @@ def as_csv(chart: Chart, *, is_mock: bool) -> str:
     A last column, "about", holds the legend's title, which says what all the curves are of.
     """
     heads, columns, seen = [], [], Counter[str]()
+    kind = "mock panel" if is_mock else "panel"
     for number, panel in enumerate(chart, 1):
-        place = f"{'mock ' * is_mock}panel {number}" + (f" ({panel.title})" if panel.title else "")
+        place = f"{kind} {number}" + (f" ({panel.title})" if panel.title else "")
         for name, own in _series(panel):
             seen[series := f"{place}; {name}"] += 1
             series += f" {seen[series]}" if seen[series] > 1 else ""

@@ -10,7 +10,7 @@ import xarray as xr
 
 from sfhdask.plot.drawing import chart_of
 from sfhdask.report.exhibit import Exhibit, Picture, picture
-from sfhdask.report.tables import Table
+from sfhdask.report.tables import NumberTable
 from sfhdask.report.wording import definitions
 
 Topics = Mapping[str, Sequence[Exhibit]]
@@ -36,7 +36,7 @@ class Shown:
 class Section:
     title: str
     is_folded: bool
-    tables: Sequence[Table] = ()
+    tables: Sequence[NumberTable] = ()
     figures: list[Shown] = field(default_factory=list)
 
     @property

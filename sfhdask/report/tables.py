@@ -12,7 +12,7 @@ WITHHELD = "—"
 
 
 @dataclass(frozen=True)
-class Table:
+class NumberTable:
     title: str
     heads: list[str]
     rows: list[list[str]]
@@ -21,7 +21,7 @@ class Table:
     @classmethod
     def of(
         cls, title: str, heads: Iterable[str], rows: Mapping[str, Sequence[str]], note: str = ""
-    ) -> Table:
+    ) -> NumberTable:
         """Rows by title. A cell is empty if it does not apply, and a row of such is dropped."""
         kept = [[name, *cells] for name, cells in rows.items() if set(cells) - {"", WITHHELD}]
         lost = [name for name, cells in rows.items() if set(cells) - {""} == {WITHHELD}]

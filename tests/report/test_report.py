@@ -31,7 +31,7 @@ from sfhdask.report.headlines import headlines
 from sfhdask.report.numbers import as_csv
 from sfhdask.report.page import run_page, write_report
 from sfhdask.report.sections import Gallery, Section
-from sfhdask.report.tables import WITHHELD, Table
+from sfhdask.report.tables import WITHHELD, NumberTable
 from sfhdask.report.templates import as_html
 
 TOPICS = findings.TOPICS | history_figures.TOPICS | population_figures.TOPICS
@@ -342,7 +342,7 @@ def test_the_page_loads_neither_the_analyses_nor_matplotlibs_figures(folder):
 
 def test_withheld_numbers_are_left_out_with_their_reason():
     rows = {"known": ["1", WITHHELD], "withheld": [WITHHELD, ""], "absent": ["", ""]}
-    table = Table.of("Title", "ab", rows)
+    table = NumberTable.of("Title", "ab", rows)
     assert table.rows == [["known", "1", WITHHELD]]
     assert "too few: withheld." in table.note and "absent" not in table.note
 

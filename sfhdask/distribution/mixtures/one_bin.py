@@ -11,7 +11,7 @@ from sfhdask.compute.passes import Passes, together
 from sfhdask.distribution.mixtures.em import Rule, Runs
 from sfhdask.distribution.mixtures.frame import Frame, Summary
 from sfhdask.distribution.mixtures.schema import MixtureStatus
-from sfhdask.distribution.mixtures.search import Search
+from sfhdask.distribution.mixtures.search import MixtureSearch
 from sfhdask.distribution.mixtures.settings import Settings
 from sfhdask.store.pieces import Columns
 
@@ -120,7 +120,7 @@ def _rule(frame: Frame, settings: Settings) -> Rule:
 
 def _finalists(frame: Frame, settings: Settings, counts: range, rows: np.ndarray) -> Columns:
     scale = frame.summary.spread if settings.principal_components is None else np.ones(frame.size)
-    search = Search(frame.rows(rows), scale, _rule(frame, settings), settings.seed)
+    search = MixtureSearch(frame.rows(rows), scale, _rule(frame, settings), settings.seed)
     found = search.finalists(counts, settings.restarts, frame.component_price)
     return {str(count): found[count] for count in counts}
 

@@ -17,7 +17,7 @@ _LEAST_SCOUTED_ROWS = 512  # with fewer, a rare start can gain too much
 _HIDDEN_GAIN = 0.1  # in log-likelihood a row
 
 
-class Search:
+class MixtureSearch:
     """Heats on separate small samples, then rounds on larger ones for the heats' winners.
 
     One small sample would not do, since its noise hides some of the whole bin's optima.

@@ -49,7 +49,8 @@ def halo_columns(
     mass = "halo_mass" if HOST_MASS not in halos and "halo_mass" in halos else HOST_MASS
     require(halos, [mass, *given], "populate")
     # Only a known satellite needs its host to be looked up.
-    sources = [*halo_properties, *_SOURCES, *["host_id"] * bool(given)] if halo_properties else []
+    link = ["host_id"] if given else []
+    sources = [*halo_properties, *_SOURCES, *link] if halo_properties else []
     names = [*given, *(name for name in (*_OPTIONAL, *sources) if name in halos.variables)]
     columns = {name: halos[name] for name in names} | {HOST_MASS: halos[mass]}
     columns["redshift"] = halos["redshift"] if redshift is None else redshift

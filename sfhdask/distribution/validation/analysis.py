@@ -24,7 +24,7 @@ from sfhdask.distribution.model.cgpd import CGPD
 from sfhdask.distribution.properties import Properties, column
 from sfhdask.distribution.validation import scores
 from sfhdask.distribution.validation.nearest import copy_galaxies, halo_features, nearest_halos
-from sfhdask.distribution.validation.parts import HOST, Part, Split, split_snapshots
+from sfhdask.distribution.validation.parts import HOST, Fold, Split, split_snapshots
 from sfhdask.distribution.validation.schema import METHODS, VALIDATION
 from sfhdask.errors import TooFewGalaxiesError
 from sfhdask.options import Option
@@ -147,7 +147,7 @@ def _usable(hosts: Columns, definitions: Mapping[str, str]) -> np.ndarray:
     return np.isfinite(halo_features(hosts, definitions)).all(axis=1)
 
 
-def _has_enough(fitted: Part, held_out: Part, definitions: Mapping[str, str]) -> bool:
+def _has_enough(fitted: Fold, held_out: Fold, definitions: Mapping[str, str]) -> bool:
     return all(
         _usable(part.hosts, definitions)[np.unique(part.galaxies[HOST])].sum() >= _LEAST_HALOS
         for part in (fitted, held_out)
@@ -162,8 +162,8 @@ def _trial(
     scratch: PathLike | None,
     redshift: float,
     split: Split,
-    fitted: Part,
-    held_out: Part,
+    fitted: Fold,
+    held_out: Fold,
 ) -> Passes[dict[str, Any]]:
     training = _as_dataset(fitted.everyone, description, definitions)
     sample = None if fitted.in_sample.all() else fitted.in_sample

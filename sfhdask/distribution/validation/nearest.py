@@ -6,7 +6,7 @@ import numpy as np
 
 from sfhdask.catalog.halo_properties import LOG_COLUMN, as_feature
 from sfhdask.catalog.schema import POSITIONS
-from sfhdask.distribution.validation.parts import HOST, Part
+from sfhdask.distribution.validation.parts import HOST, Fold
 from sfhdask.store.pieces import Columns
 
 
@@ -33,7 +33,7 @@ def nearest_halos(
     return nearest
 
 
-def copy_galaxies(known: Part, hosts: Columns, nearest: np.ndarray) -> Columns:
+def copy_galaxies(known: Fold, hosts: Columns, nearest: np.ndarray) -> Columns:
     """Each host gets the galaxies of its ``nearest`` halo, placed as they were there."""
     starts = np.searchsorted(known.galaxies[HOST], nearest)
     counts = np.searchsorted(known.galaxies[HOST], nearest, "right") - starts

@@ -27,7 +27,7 @@ _PART, _CHOSEN = "<part>", "<chosen>"
 
 
 @dataclass(frozen=True)
-class Part:
+class Fold:
     hosts: Columns
     """The rows of the centrals, whether or not they are in the sample."""
     galaxies: Columns
@@ -66,7 +66,7 @@ class Split:
 
 def split_snapshots(
     sample: Sample, rows: Mapping[float, int], wanted: Mapping[str, Any], most: int, seed: int
-) -> Passes[dict[float, tuple[Split, Part, Part]]]:
+) -> Passes[dict[float, tuple[Split, Fold, Fold]]]:
     """For each redshift in ``rows``, two parts of up to about ``most`` rows of ``wanted``."""
     galaxies, extent = sample.galaxies, (yield from sample.extent())
     if extent.unknown:
@@ -123,10 +123,10 @@ def _gather(hosts: Mapping[float, Columns], chunk: Chunk) -> dict[float, list[Co
     return found
 
 
-def _part(members: Columns, which: int) -> Part:
+def _part(members: Columns, which: int) -> Fold:
     everyone = _sorted(select(members, members[_PART] == which), "host_id")
     in_sample = everyone.get(_CHOSEN, np.ones(len(everyone["host_id"]), bool))
     everyone = {name: v for name, v in everyone.items() if name not in (_PART, _CHOSEN)}
     hosts = dict(select(everyone, everyone["is_central"] != 0))
     placed = everyone | {HOST: np.searchsorted(hosts["host_id"], everyone["host_id"])}
-    return Part(hosts, select(placed, in_sample), everyone, in_sample)
+    return Fold(hosts, select(placed, in_sample), everyone, in_sample)

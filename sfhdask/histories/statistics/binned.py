@@ -22,7 +22,7 @@ from sfhdask.compute.jackknife import (
     with_uncertainty,
 )
 from sfhdask.compute.passes import Passes, in_passes, one_pass, together
-from sfhdask.compute.quantiles import Counts, Search, Windows
+from sfhdask.compute.quantiles import Counts, QuantileSearch, Windows
 from sfhdask.compute.reduction import Chunk, Reduction, add
 from sfhdask.errors import SfhdaskError, TooFewGalaxiesError
 from sfhdask.histories.statistics.cells import By, CellDraw, Cells, members
@@ -197,12 +197,12 @@ def _drawn(
     return blocks, draw
 
 
-def _searches(draw: CellDraw, values: _Columns, shares: np.ndarray) -> dict[str, Search]:
+def _searches(draw: CellDraw, values: _Columns, shares: np.ndarray) -> dict[str, QuantileSearch]:
     n_windows = len(draw.occupied) * sum(map(_width, values.values())) * len(shares)
     bits = min((_TABLE_SIZE // max(n_windows, 1)).bit_length() - 1, 9)
     rows, is_whole = draw.members(), draw.n_rows[draw.occupied] <= draw.size
     return {
-        name: Search(
+        name: QuantileSearch(
             _as_table(draw.galaxies[name]),
             draw.galaxies.weights,
             rows,
@@ -216,7 +216,7 @@ def _searches(draw: CellDraw, values: _Columns, shares: np.ndarray) -> dict[str,
 
 def _counted(
     sample: Sample,
-    searches: dict[str, Search],
+    searches: dict[str, QuantileSearch],
     values: _Columns,
     binned: _Columns,
     cells: Cells,
@@ -274,7 +274,7 @@ def _of_cells(weights: np.ndarray, draw: CellDraw, blocks: Blocks) -> dict[str, 
 
 
 def _of_variable(
-    name: str, column: xr.DataArray, search: Search, draw: CellDraw, min_galaxies: int
+    name: str, column: xr.DataArray, search: QuantileSearch, draw: CellDraw, min_galaxies: int
 ) -> dict[str, np.ndarray]:
     assert search.counts is not None
     n_values, width = search.counts.n_values, _width(column)

@@ -54,7 +54,8 @@ class Axis:
             )
         if are_edges:
             because = f"the {len(ages)} times are the edges of {n_values} steps"
-            options.refuse("times_at", *["rates"] * is_sampled, because=because)
+            unused = ["times_at", "rates"] if is_sampled else ["times_at"]
+            options.refuse(*unused, because=because)
             if widths is not None and not np.allclose(widths[:n_values], np.diff(ages), 1e-3):
                 raise SfhdaskError(f"In {path}, dt contradicts the edges. Leave one of them out.")
             return cls(TimeGrid(ages[1:], np.diff(ages)), ages[1:], order, clock)
